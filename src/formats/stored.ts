@@ -1,0 +1,65 @@
+/** Plain descriptions of weights: what checkpoints and arguments become, and what back ends are built from. */
+
+import type { Gate } from '../math/gates.js';
+import type { TypeName } from './types.js';
+
+/** A matrix as [outputs, inputs], read a band of rows at a time so that it is never held twice. */
+export interface StoredMatrix {
+  readonly type: TypeName;
+  readonly rows: number;
+  readonly columns: number;
+  /**
+   * Fills `into`, which has `count * rowBytes(type, columns)` bytes and starts at a multiple of 4.
+   * Bands are asked for in order, one at a time.
+   */
+  read(firstRow: number, count: number, into: Uint8Array): Promise<void> | void;
+}
+
+export interface StoredLinear {
+  readonly weight: StoredMatrix;
+  readonly bias?: Float32Array;
+}
+
+/** The projections of one block. A plain variant has no gate. */
+export interface StoredProjections {
+  readonly gate?: StoredLinear;
+  readonly up: StoredLinear;
+  readonly down: StoredLinear;
+}
+
+export interface StoredDense extends StoredProjections {
+  readonly kind: 'dense';
+  readonly activation: Gate;
+  /** x + FFN(x). */
+  readonly residual?: boolean;
+  /** Each output token is scaled to unit L2 norm. */
+  readonly normalize?: boolean;
+}
+
+export interface Routing {
+  readonly topK: number;
+  /** How the router's logits become scores. */
+  readonly scoring: 'softmax' | 'sigmoid';
+  /** Whether the chosen scores are divided by their sum. */
+  readonly renormalize: boolean;
+  /** Multiplies the final weights. */
+  readonly scale: number;
+  /** Added to the scores for choosing, but not for weighing. */
+  readonly selectionBias?: Float32Array;
+  /** Experts are cut into `count` runs, and chosen from the best `keep` of them. */
+  readonly groups?: { readonly count: number; readonly keep: number };
+}
+
+export interface StoredMixture {
+  readonly kind: 'moe';
+  readonly activation: Gate;
+  readonly experts: readonly StoredProjections[];
+  readonly router: StoredLinear;
+  readonly routing: Routing;
+  /** Runs on every token. */
+  readonly shared?: StoredProjections;
+  /** One row: the sigmoid of its result multiplies the shared expert's output. */
+  readonly sharedGate?: StoredLinear;
+}
+
+export type StoredLayer = StoredDense | StoredMixture;

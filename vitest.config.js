@@ -1,0 +1,13 @@
+import { defineConfig } from 'vitest/config';
+
+// Tests run the built package as Node loads it, since worker threads cannot load TypeScript.
+const shared = { server: { deps: { external: [/\/dist\//] } }, testTimeout: 120_000 };
+
+export default defineConfig({
+  test: {
+    projects: [
+      { test: { ...shared, name: 'unit', include: ['test/**/*.test.js'], exclude: ['test/outside/**'] } },
+      { test: { ...shared, name: 'outside', include: ['test/outside/**/*.test.js'], testTimeout: 900_000 } },
+    ],
+  },
+});
