@@ -1,0 +1,23 @@
+/** This package, through its public API. Methods: 'forwardSync' (the default) and 'forward'. */
+
+import { readFileSync } from 'node:fs';
+import { measureBandwidth, measurePeak } from '../../dist/cpu/ceilings.js';
+import { loadFFN } from '../../dist/index.js';
+import { benchPath } from '../paths.js';
+
+export const version = () => JSON.parse(readFileSync(benchPath('../package.json'), 'utf8')).version;
+
+export async function open(file, { method, backend, threads, compute }) {
+  const layer = await loadFFN(file.path, { backend, threads, compute });
+  return {
+    info: layer.info,
+    prepare(x) {
+      const out = new Float32Array(x.length);
+      const call = method === 'forward' ? () => layer.forward(x, { out }) : () => layer.forwardSync(x, { out });
+      return { call, result: () => out };
+    },
+    measurePeak: () => measurePeak({ backend, threads, compute: layer.info.compute }),
+    measureBandwidth: (bytes) => measureBandwidth({ backend, threads, bytes }),
+    close: () => layer.dispose(),
+  };
+}
