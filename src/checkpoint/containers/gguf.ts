@@ -1,0 +1,143 @@
+/** The header of a GGUF file. */
+
+import { type TypeName, weightTypes } from '../../formats/types.js';
+import { CheckpointError, quote } from '../error.js';
+import { type ByteSource, cutOff } from '../sources/files.js';
+import { Cursor } from './cursor.js';
+import { elementCount, type TensorEntry } from './tensor.js';
+
+export interface GgufHeader {
+  readonly metadata: ReadonlyMap<string, unknown>;
+  readonly tensors: readonly TensorEntry[];
+}
+
+const MOST_ENTRIES = 2 ** 18;
+/** A setting has at most one value for each layer. Longer arrays are the tokenizer's, and are skipped. */
+const LONGEST_KEPT_ARRAY = 256;
+const MOST_DIMENSIONS = 4;
+const DEFAULT_ALIGNMENT = 32;
+
+// biome-ignore format: a table
+const RUNNABLE_TYPES: Readonly<Record<number, TypeName>> = {
+  0: 'f32', 1: 'f16', 2: 'q4_0', 3: 'q4_1', 6: 'q5_0', 7: 'q5_1', 8: 'q8_0', 10: 'q2_k', 11: 'q3_k', 12: 'q4_k',
+  13: 'q5_k', 14: 'q6_k', 20: 'iq4_nl', 23: 'iq4_xs', 30: 'bf16', 39: 'mxfp4',
+};
+
+type BlockLayout = readonly [dtype: string, blockSize: number, blockBytes: number];
+
+/** Known so that they can be measured, and refused by name. */
+// biome-ignore format: a table
+const OTHER_TYPES: Readonly<Record<number, BlockLayout>> = {
+  9: ['Q8_1', 32, 36], 15: ['Q8_K', 256, 292], 16: ['IQ2_XXS', 256, 66], 17: ['IQ2_XS', 256, 74],
+  18: ['IQ3_XXS', 256, 98], 19: ['IQ1_S', 256, 50], 21: ['IQ3_S', 256, 110], 22: ['IQ2_S', 256, 82],
+  24: ['I8', 1, 1], 25: ['I16', 1, 2], 26: ['I32', 1, 4], 27: ['I64', 1, 8], 28: ['F64', 1, 8],
+  29: ['IQ1_M', 256, 56], 34: ['TQ1_0', 256, 54], 35: ['TQ2_0', 256, 66], 40: ['NVFP4', 64, 36], 41: ['Q1_0', 128, 18],
+};
+
+function blockLayout(id: number): BlockLayout {
+  const name = RUNNABLE_TYPES[id];
+  if (name) return [name.toUpperCase(), weightTypes[name].blockSize, weightTypes[name].blockBytes];
+  return OTHER_TYPES[id] ?? [`GGML type ${id}`, 1, 0];
+}
+
+const STRING = 8;
+const ARRAY = 9;
+const SCALARS: Readonly<Record<number, readonly [bytes: number, read: (view: DataView) => number | boolean]>> = {
+  0: [1, (view) => view.getUint8(0)],
+  1: [1, (view) => view.getInt8(0)],
+  2: [2, (view) => view.getUint16(0, true)],
+  3: [2, (view) => view.getInt16(0, true)],
+  4: [4, (view) => view.getUint32(0, true)],
+  5: [4, (view) => view.getInt32(0, true)],
+  6: [4, (view) => view.getFloat32(0, true)],
+  7: [1, (view) => view.getUint8(0) !== 0],
+  10: [8, (view) => Number(view.getBigUint64(0, true))],
+  11: [8, (view) => Number(view.getBigInt64(0, true))],
+  12: [8, (view) => view.getFloat64(0, true)],
+};
+
+export const isGguf = (start: Uint8Array): boolean => String.fromCharCode(...start.subarray(0, 4)) === 'GGUF';
+
+const corrupt = ({ source }: Cursor, fault: string): CheckpointError =>
+  new CheckpointError(`${source.label} is corrupt: ${fault}`);
+
+const decoder = new TextDecoder();
+const readString = async (cursor: Cursor): Promise<string> => decoder.decode(await cursor.take(await cursor.u64()));
+
+async function readValue(cursor: Cursor, type: number): Promise<unknown> {
+  if (type === STRING) return readString(cursor);
+  if (type === ARRAY) return readArray(cursor);
+  if (!SCALARS[type]) throw corrupt(cursor, `its metadata has a value of unknown type ${type}`);
+  const [bytes, read] = SCALARS[type];
+  return read(await cursor.take(bytes));
+}
+
+async function readArray(cursor: Cursor): Promise<unknown> {
+  const type = await cursor.u32();
+  const count = await cursor.u64();
+  // As in ggml, arrays do not nest.
+  if (type !== STRING && !SCALARS[type]) throw corrupt(cursor, `its metadata has an array of type ${type}`);
+  if (count > LONGEST_KEPT_ARRAY) {
+    if (type === STRING) await cursor.skipStrings(count);
+    else cursor.skip(count * SCALARS[type][0]);
+    return `an array of ${count} values`;
+  }
+  const values: unknown[] = [];
+  while (values.length < count) values.push(await readValue(cursor, type));
+  return values;
+}
+
+/** Its extent counts from the start of the data, which is not yet known. */
+async function readTensor(cursor: Cursor): Promise<TensorEntry> {
+  const name = await readString(cursor);
+  const rank = await cursor.u32();
+  if (rank > MOST_DIMENSIONS) throw corrupt(cursor, `tensor ${quote(name)} has ${rank} dimensions`);
+  const shape: number[] = [];
+  while (shape.length < rank) shape.unshift(await cursor.u64());
+  const [dtype, blockSize, blockBytes] = blockLayout(await cursor.u32());
+  if ((shape.at(-1) ?? 1) % blockSize !== 0) {
+    throw corrupt(cursor, `the rows of ${dtype} tensor ${quote(name)} ${quote(shape)} are not whole blocks`);
+  }
+  const start = await cursor.u64();
+  const end = start + (elementCount(shape) / blockSize) * blockBytes;
+  return { name, dtype, shape, source: cursor.source, start, end };
+}
+
+function place(cursor: Cursor, tensors: readonly TensorEntry[], alignment: unknown): TensorEntry[] {
+  if (typeof alignment !== 'number' || alignment < 1 || !Number.isInteger(Math.log2(alignment))) {
+    throw corrupt(cursor, `general.alignment must be a power of two, got ${quote(alignment)}`);
+  }
+  let used = 0;
+  for (const { name, start, end } of tensors.toSorted((a, b) => a.start - b.start || a.end - b.end)) {
+    if (start < used) throw corrupt(cursor, `tensor ${quote(name)} overlaps another`);
+    if (start % alignment !== 0) throw corrupt(cursor, `tensor ${quote(name)} is not aligned to ${alignment} bytes`);
+    used = end;
+  }
+  const dataStart = Math.ceil(cursor.position / alignment) * alignment;
+  if (used > 0 && dataStart + used > cursor.source.size) throw cutOff(cursor.source, dataStart + used);
+  return tensors.map((tensor) => ({ ...tensor, start: dataStart + tensor.start, end: dataStart + tensor.end }));
+}
+
+export async function readGguf(source: ByteSource): Promise<GgufHeader> {
+  const cursor = new Cursor(source);
+  cursor.skip('GGUF'.length);
+  const version = await cursor.u32();
+  if (version !== 2 && version !== 3) {
+    const found = version > 0 && version % 2 ** 24 === 0 ? 'big-endian' : `version ${version}`;
+    throw new CheckpointError(`${source.label} is a ${found} GGUF file. Only little-endian versions 2 and 3 are read.`);
+  }
+  const tensorCount = await cursor.u64();
+  const keyCount = await cursor.u64();
+  if (tensorCount + keyCount > MOST_ENTRIES) {
+    throw corrupt(cursor, `it claims ${tensorCount} tensors and ${keyCount} settings; the limit is ${MOST_ENTRIES}`);
+  }
+  const metadata = new Map<string, unknown>();
+  while (metadata.size < keyCount) {
+    const key = await readString(cursor);
+    if (metadata.has(key)) throw corrupt(cursor, `it sets ${quote(key)} twice`);
+    metadata.set(key, await readValue(cursor, await cursor.u32()));
+  }
+  const tensors: TensorEntry[] = [];
+  while (tensors.length < tensorCount) tensors.push(await readTensor(cursor));
+  return { metadata, tensors: place(cursor, tensors, metadata.get('general.alignment') ?? DEFAULT_ALIGNMENT) };
+}

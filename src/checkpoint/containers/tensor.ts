@@ -1,0 +1,13 @@
+import type { ByteSource, Extent } from '../sources/files.js';
+
+/** A tensor's entry in a header. Its extent is known to lie inside its file. */
+export interface TensorEntry extends Extent {
+  readonly name: string;
+  /** As its format spells it, in upper case. It may be one that we cannot run. */
+  readonly dtype: string;
+  /** Outermost first. */
+  readonly shape: readonly number[];
+  readonly source: ByteSource;
+}
+
+export const elementCount = (shape: readonly number[]): number => shape.reduce((product, size) => product * size, 1);

@@ -1,0 +1,81 @@
+/** From what a config says to a gate. */
+
+import type { Gate, Variant } from '../../math/gates.js';
+import { CheckpointError, quote } from '../error.js';
+import type { Settings } from './settings.js';
+
+/** `gated` says whether the block has a gate matrix. */
+export type GateRule = (settings: Settings, gated: boolean) => Gate;
+
+interface Activation {
+  readonly names: readonly string[];
+  readonly gated: Variant;
+  readonly plain?: Variant;
+  readonly beta?: number;
+}
+
+/** By their names in transformers. */
+const ACTIVATIONS: readonly Activation[] = [
+  { names: ['silu', 'swish', 'swiglu'], gated: 'swiglu', plain: 'swish' },
+  { names: ['quick_gelu'], gated: 'swiglu', plain: 'swish', beta: 1.702 },
+  { names: ['gelu', 'gelu_python'], gated: 'geglu', plain: 'gelu' },
+  {
+    names: ['gelu_new', 'gelu_pytorch_tanh', 'gelu_python_tanh', 'gelu_fast', 'gelu_accurate'],
+    gated: 'geglu-tanh',
+    plain: 'gelu-tanh',
+  },
+  { names: ['relu'], gated: 'reglu', plain: 'relu' },
+  { names: ['sigmoid'], gated: 'glu' },
+  { names: ['linear'], gated: 'bilinear' },
+];
+
+/** Settings that other models use to choose or alter the gate. One that a family's rule leaves unread is refused. */
+export const GATE_SETTING =
+  /^(?!.*(attn|attention|vision|visual|audio))(.*(glu|clamp|activation_sparsity)|(mlp|ffn)_multipliers?$)/;
+
+function gateNamed(name: string, gated: boolean): Gate {
+  const activation = ACTIVATIONS.find(({ names }) => names.includes(name));
+  const variant = gated ? activation?.gated : activation?.plain;
+  if (!variant) {
+    throw new CheckpointError(
+      `the model's activation ${quote(name)} is not one that we have. If a variant computes it, pass \`variant\`.`,
+    );
+  }
+  return activation?.beta ? { variant, beta: activation.beta } : { variant };
+}
+
+/** The activation that a setting names, or the reference code's default. */
+export const from =
+  (key: string, fallback: string): GateRule =>
+  (settings, gated) =>
+    gateNamed(settings.string(key) ?? fallback, gated);
+
+export const alwaysSilu: GateRule = () => ({ variant: 'swiglu' });
+
+/** Gemma 1's configs say 'gelu', but it was trained with the tanh form. */
+export const gemma1: GateRule = (settings, gated) => {
+  const name = settings.string('hidden_activation') ?? settings.string('hidden_act') ?? 'gelu';
+  return gateNamed(name === 'gelu' ? 'gelu_new' : name, gated);
+};
+
+export const t5: GateRule = (settings, gated) => {
+  const kind = settings.string('feed_forward_proj') ?? (gated ? 'gated-gelu' : 'relu');
+  const name = kind === 'gated-gelu' ? 'gelu_new' : kind.replace(/^gated-/, '');
+  return gateNamed(settings.string('dense_act_fn') ?? name, gated);
+};
+
+/** The gated form takes no notice of `hidden_act`. */
+export const dinov2: GateRule = (settings, gated) => {
+  settings.flag('use_swiglu_ffn');
+  return gateNamed(gated ? 'silu' : (settings.string('hidden_act') ?? 'gelu'), gated);
+};
+
+/** OLMo's own code and its port to transformers share a model type. */
+export const olmo: GateRule = (settings, gated) =>
+  gateNamed(settings.string('activation_type') ?? settings.string('hidden_act') ?? 'silu', gated);
+
+export const gptOss: GateRule = (settings) => ({
+  variant: 'swiglu-clamped',
+  beta: settings.positive('swiglu_alpha') ?? 1.702,
+  limit: settings.positive('swiglu_limit') ?? 7,
+});

@@ -1,0 +1,75 @@
+/** Settles what function a block computes. Whatever would have to be guessed or left out is refused here. */
+
+import type { Routing } from '../../formats/stored.js';
+import type { Gate } from '../../math/gates.js';
+import type { Checkpoint } from '../containers/open.js';
+import { CheckpointError, quote, quoteList } from '../error.js';
+import { GATE_SETTING } from './activations.js';
+import type { Block } from './blocks.js';
+import type { LayerPlan, MixturePlan } from './plan.js';
+import { findRouting } from './routing.js';
+import type { Settings } from './settings.js';
+
+function unknownModel({ label, format }: Checkpoint, { architecture }: Settings, remedy: string): CheckpointError {
+  const key = format === 'gguf' ? 'architecture' : 'model_type';
+  const fault = architecture
+    ? `has the architecture ${quote(architecture)}, which we do not know`
+    : `has no ${format === 'gguf' ? 'general.architecture' : 'config.json with a model_type beside it'}, and models ` +
+      'with the same tensor names compute different functions';
+  return new CheckpointError(`${label} ${fault}. Pass ${remedy}, or config: { ${key}: … } for a model that it equals.`);
+}
+
+export function findGate(checkpoint: Checkpoint, settings: Settings, { family }: Block, plan: LayerPlan): Gate {
+  if (!family) throw unknownModel(checkpoint, settings, plan.mixture ? 'its tensors to createMoE' : '`variant`');
+  const gate = family.gate(settings, plan.projections.gated);
+  const [key, value] = settings.unread(GATE_SETTING) ?? [];
+  if (key) {
+    throw new CheckpointError(
+      `the model sets ${quote(key)} to ${quote(value)}, which its architecture's gate does not have. ` +
+        'Pass `variant`, with `beta` or `limit`, to say what the gate is.',
+    );
+  }
+  return gate;
+}
+
+/** Other models use the same names for a matrix whose halves are the other way round. */
+export function checkSplitIsKnown(checkpoint: Checkpoint, settings: Settings, { family, layout, prefix }: Block): void {
+  const { gateUp, down } = layout.names;
+  if (family || !gateUp || !settings.architecture || layout.mixture) return;
+  const tensors = `tensors: { gateUp: ${quote(prefix + gateUp)}, down: ${quote(prefix + down)}, split }`;
+  throw unknownModel(checkpoint, settings, `\`variant\` and ${tensors}`);
+}
+
+export function mixtureRouting(checkpoint: Checkpoint, settings: Settings, block: Block, plan: MixturePlan): Routing {
+  const rule = block.family?.routing;
+  if (!rule) throw unknownModel(checkpoint, settings, 'its tensors to createMoE');
+  const routing = findRouting(settings, checkpoint.format, rule, plan.experts.length);
+  const { selectionBias, shared } = block.layout.mixture ?? {};
+  const lacks = (name: string): CheckpointError =>
+    new CheckpointError(`${block.name} lacks ${quote(block.prefix + name)}, which the model's settings call for`);
+  // Without the bias DeepSeek scores a group in another way.
+  if (selectionBias && !plan.hasSelectionBias && (routing.groups || rule.scoring === 'sigmoid'))
+    throw lacks(selectionBias);
+  const sharedKeys = ['n_shared_experts', 'expert_shared_count', 'shared_expert_intermediate_size'];
+  if (shared && !plan.shared && sharedKeys.some((key) => settings.count(key))) throw lacks(shared.down);
+  return routing;
+}
+
+/** The reference code would leave out a bias that its config does not mention, and make up one that the file lacks. */
+export function checkBiases(settings: Settings, { projections }: LayerPlan): void {
+  const stated = settings.flag('mlp_bias');
+  const odd = projections.linears.find(({ hasBias }) => hasBias !== (stated ?? hasBias));
+  if (!odd) return;
+  throw new CheckpointError(
+    `the config sets mlp_bias to ${stated}, but ${quote(odd.name)} has ${odd.hasBias ? 'a' : 'no'} bias. ` +
+      'To go by the tensors, pass config: { mlp_bias: null }.',
+  );
+}
+
+export function checkNothingIsLeft(block: Block, unused: readonly string[]): void {
+  if (unused.length === 0) return;
+  throw new CheckpointError(
+    `${block.name} also holds ${quoteList(unused)}, which the layer would leave out. ` +
+      'If the result is right without them, pass their names in `ignore`.',
+  );
+}

@@ -1,0 +1,56 @@
+/** Checks of the options that say what to read. */
+
+import { SPLITS } from '../formats/views.js';
+import { quote } from './error.js';
+import { isObject } from './json.js';
+import type { OpenOptions, ReadOptions } from './read.js';
+
+export const OPEN_KEYS = ['config', 'signal'];
+export const READ_KEYS = [...OPEN_KEYS, 'layer', 'tensors', 'ignore', 'onProgress'];
+export const TENSOR_KEYS = ['gate', 'up', 'gateUp', 'down', 'split'];
+
+function expect(isValid: boolean, name: string, expected: string, value: unknown): void {
+  if (isValid) return;
+  const shown = ['string', 'undefined'].includes(typeof value) ? quote(value) : isObject(value) ? 'an object' : value;
+  throw new TypeError(`${name} must be ${expected}, got ${String(shown)}`);
+}
+
+const isName = (value: unknown): boolean => typeof value === 'string' && value !== '';
+
+export function checkOpenOptions({ config, signal }: OpenOptions): void {
+  expect(config === undefined || isObject(config), 'config', 'an object of settings', config);
+  expect(signal === undefined || signal instanceof AbortSignal, 'signal', 'an AbortSignal', signal);
+}
+
+function checkTensorNames({ gate, up, gateUp, down, split }: NonNullable<ReadOptions['tensors']>): void {
+  for (const [key, name] of Object.entries({ gate, up, gateUp })) {
+    expect(name === undefined || isName(name), `tensors.${key}`, "a tensor's name", name);
+  }
+  expect(isName(down), 'tensors.down', "a tensor's name", down);
+  if (gateUp === undefined) {
+    expect(up !== undefined, 'tensors.up', "a tensor's name unless gateUp is given", up);
+    expect(split === undefined, 'tensors.split', 'left out unless gateUp is given', split);
+    return;
+  }
+  expect(gate === undefined && up === undefined, 'tensors.gate and tensors.up', 'left out beside gateUp', gate ?? up);
+  expect(split !== undefined && SPLITS.includes(split), 'tensors.split', `one of ${SPLITS.join(', ')}`, split);
+}
+
+export function checkReadOptions(options: ReadOptions): void {
+  const { layer, tensors, ignore, onProgress } = options;
+  checkOpenOptions(options);
+  expect(layer === undefined || typeof layer === 'number' || isName(layer), 'layer', 'a number or a name', layer);
+  if (typeof layer === 'number' && !(Number.isInteger(layer) && layer >= 0)) {
+    throw new RangeError(`layer must be a whole number from 0, got ${layer}`);
+  }
+  expect(
+    ignore === undefined || (Array.isArray(ignore) && ignore.every(isName)),
+    'ignore',
+    'an array of names',
+    ignore,
+  );
+  expect(onProgress === undefined || typeof onProgress === 'function', 'onProgress', 'a function', onProgress);
+  if (tensors === undefined) return;
+  expect(layer === undefined, 'layer', 'left out, since `tensors` gives whole names', layer);
+  checkTensorNames(tensors);
+}

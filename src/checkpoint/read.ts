@@ -1,0 +1,119 @@
+/** One layer of a checkpoint, as a description that a back end can be built from. */
+
+import type { StoredLayer } from '../formats/stored.js';
+import { type Gate, type Variant, variants } from '../math/gates.js';
+import { type Checkpoint, openCheckpoint } from './containers/open.js';
+import { CheckpointError } from './error.js';
+import type { JsonObject } from './json.js';
+import { chooseBlock, findBlocks, namedBlock } from './models/blocks.js';
+import type { TensorNames } from './models/layouts.js';
+import type { ReadTensor } from './models/matrices.js';
+import { checkBiases, checkNothingIsLeft, checkSplitIsKnown, findGate, mixtureRouting } from './models/meaning.js';
+import { planLayer } from './models/plan.js';
+import { checkScheme } from './models/quantization.js';
+import { Settings } from './models/settings.js';
+import { BlockTensors } from './models/tensors.js';
+import { type Progress, watchReads } from './progress.js';
+import { locate, type Source } from './sources/locate.js';
+
+export interface OpenOptions {
+  /** Settings that replace those of the config.json or the GGUF file, or stand in for a missing config. */
+  config?: JsonObject;
+  signal?: AbortSignal;
+}
+
+export interface ReadOptions extends OpenOptions {
+  /** The model's own block number, or a start of the layer's name that fits just one. Optional if there is one layer. */
+  layer?: number | string;
+  /** Tensor names, for a model that we do not know. */
+  tensors?: TensorNames;
+  /** Tensors inside the block that may be left out. */
+  ignore?: readonly string[];
+  onProgress?(progress: Progress): void;
+}
+
+/** The checkpoint's files stay open until `use` settles. */
+export async function withCheckpoint<T>(
+  source: Source,
+  { signal }: OpenOptions,
+  use: (checkpoint: Checkpoint) => Promise<T>,
+): Promise<T> {
+  signal?.throwIfAborted();
+  const location = await locate(source, signal);
+  try {
+    return await use(await openCheckpoint(location));
+  } finally {
+    await location.folder.close();
+  }
+}
+
+/** The result, or the CheckpointError that came in its place. */
+export function orRefusal<T>(find: () => T): T | CheckpointError {
+  try {
+    return find();
+  } catch (error) {
+    if (error instanceof CheckpointError) return error;
+    throw error;
+  }
+}
+
+function checkVariantFits(variant: Variant, gated: boolean, name: string): void {
+  if (variants[variant].gated === gated) return;
+  const [kind, has] = gated ? ['gated', 'a'] : ['plain', 'no'];
+  throw new TypeError(`variant must be a ${kind} one, since ${name} has ${has} gate matrix, got '${variant}'`);
+}
+
+type LayerOptions = ReadOptions & { variant?: Variant };
+
+/** Everything that the headers settle, so that a refusal comes before any weight is read. */
+async function prepare(
+  checkpoint: Checkpoint,
+  options: LayerOptions,
+): Promise<{ tensors: BlockTensors; load(read: ReadTensor): Promise<StoredLayer> }> {
+  const { variant, ignore = [] } = options;
+  const settings = new Settings(checkpoint.config, options.config);
+  checkScheme(settings);
+  const block = options.tensors
+    ? namedBlock(checkpoint, options.tensors)
+    : chooseBlock(findBlocks(checkpoint, settings), options.layer);
+  const entries = await checkpoint.entries(block.tensors.filter((name) => !ignore.includes(name)));
+  const tensors = new BlockTensors(entries, settings);
+  const plan = planLayer(tensors, block);
+  if (!options.tensors) checkSplitIsKnown(checkpoint, settings, block);
+
+  const found = orRefusal(() => findGate(checkpoint, settings, block, plan));
+  if (found instanceof CheckpointError && !variant) throw found;
+  const activation: Gate = found instanceof CheckpointError ? { variant: variant as Variant } : found;
+  if (variant) checkVariantFits(variant, plan.projections.gated, block.name);
+  const routing = plan.mixture && mixtureRouting(checkpoint, settings, block, plan.mixture);
+  checkNothingIsLeft(block, tensors.unused());
+  if (block.family && !plan.mixture) checkBiases(settings, plan);
+
+  async function load(read: ReadTensor): Promise<StoredLayer> {
+    if (plan.mixture && routing) {
+      const { selectionBias, ...parts } = await plan.mixture.load(read);
+      return { kind: 'moe', activation, ...parts, routing: { ...routing, selectionBias } };
+    }
+    const { adapter } = block.layout;
+    return { kind: 'dense', activation, ...(await plan.projections.load(read)), residual: adapter, normalize: adapter };
+  }
+  return { tensors, load };
+}
+
+/**
+ * The layer's matrices can be read until `use` settles.
+ * With `variant`, a layer whose gate is unknown is accepted and has that variant. A known gate is kept.
+ */
+export function withLayer<T>(
+  source: Source,
+  options: LayerOptions,
+  use: (layer: StoredLayer) => Promise<T>,
+): Promise<T> {
+  return withCheckpoint(source, options, async (checkpoint) => {
+    const { tensors, load } = await prepare(checkpoint, options);
+    const { read, finish } = watchReads(tensors.used, options.signal, options.onProgress);
+    const result = await use(await load(read));
+    finish();
+    return result;
+  });
+}

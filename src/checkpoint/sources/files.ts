@@ -1,0 +1,78 @@
+/** What the readers need of a place that holds a checkpoint, wherever it is. */
+
+import { CheckpointError } from '../error.js';
+
+/** A run of bytes, from `start` up to but not including `end`. */
+export interface Extent {
+  readonly start: number;
+  readonly end: number;
+}
+
+export interface ByteSource {
+  /** For messages. It holds no credentials. */
+  readonly label: string;
+  readonly size: number;
+  /** Fills `into`. A source with costly requests may read ahead, but only inside `within`. */
+  read(offset: number, into: Uint8Array, within?: Extent): Promise<void>;
+}
+
+export interface Folder {
+  readonly label: string;
+  /** Undefined if there is no such file. */
+  open(name: string): Promise<ByteSource | undefined>;
+  /** Empty where the folder cannot be listed. */
+  list(): Promise<string[]>;
+  close(): Promise<void>;
+}
+
+export interface Location {
+  readonly folder: Folder;
+  /** The file that was asked for, unless the folder was. */
+  readonly file?: string;
+}
+
+/** The files that stand for a whole model, in order of preference. */
+export const USUAL_FILES = ['model.safetensors', 'model.safetensors.index.json'];
+
+export const LARGEST_JSON_BYTES = 100_000_000;
+
+export function memorySource(label: string, bytes: Uint8Array): ByteSource {
+  const size = bytes.length;
+  async function read(offset: number, into: Uint8Array): Promise<void> {
+    if (bytes.length < size) throw new CheckpointError(`${label} was transferred or shrunk while it was being read`);
+    into.set(bytes.subarray(offset, offset + into.length));
+  }
+  return { label, size, read };
+}
+
+export function blobSource(label: string, blob: Blob): ByteSource {
+  async function read(offset: number, into: Uint8Array): Promise<void> {
+    into.set(new Uint8Array(await blob.slice(offset, offset + into.length).arrayBuffer()));
+  }
+  return { label, size: blob.size, read };
+}
+
+/** A file with nothing beside it. */
+export function alone(source: ByteSource): Location {
+  const folder: Folder = {
+    label: source.label,
+    open: async (name) => (name === source.label ? source : undefined),
+    list: async () => [source.label],
+    close: async () => {},
+  };
+  return { folder, file: source.label };
+}
+
+export function cutOff(source: ByteSource, needed: number): CheckpointError {
+  return new CheckpointError(
+    `${source.label} is cut off or corrupt: it has ${source.size} bytes, and its header calls for at least ${needed}. ` +
+      'Download it again.',
+  );
+}
+
+export async function readBytes(source: ByteSource, offset: number, length: number): Promise<Uint8Array> {
+  if (offset + length > source.size) throw cutOff(source, offset + length);
+  const bytes = new Uint8Array(length);
+  await source.read(offset, bytes);
+  return bytes;
+}

@@ -1,0 +1,50 @@
+/** Where checkpoints meet layers. */
+
+import { type CheckpointSummary, type LayerListing, summarize } from './checkpoint/inspect.js';
+import { checkOpenOptions, checkReadOptions, OPEN_KEYS, READ_KEYS, TENSOR_KEYS } from './checkpoint/options.js';
+import { type OpenOptions, type ReadOptions, withCheckpoint, withLayer } from './checkpoint/read.js';
+import type { Source } from './checkpoint/sources/locate.js';
+import { buildLayer } from './layers/build.js';
+import {
+  checkKeys,
+  checkRunOptions,
+  GATE_KEYS,
+  type GateOptions,
+  RUN_KEYS,
+  type RunOptions,
+  resolveGate,
+} from './layers/options.js';
+import type { FFN, MoE } from './layers/types.js';
+
+export type { CheckpointSummary, LayerListing, LayerSummary } from './checkpoint/inspect.js';
+export type { Progress } from './checkpoint/progress.js';
+export type { OpenOptions } from './checkpoint/read.js';
+export type { Source } from './checkpoint/sources/locate.js';
+
+export interface LoadOptions extends ReadOptions, GateOptions, RunOptions {}
+
+/** Loads one feed-forward layer as it is stored, reading only the headers and that layer's own bytes. */
+export async function loadFFN(source: Source, options: LoadOptions = {}): Promise<FFN | MoE> {
+  checkKeys('options', options, [...READ_KEYS, ...GATE_KEYS, ...RUN_KEYS]);
+  if (options.tensors !== undefined) checkKeys('tensors', options.tensors, TENSOR_KEYS);
+  checkReadOptions(options);
+  checkRunOptions(options);
+  // A wrong variant is refused before anything is downloaded.
+  if (options.variant !== undefined) resolveGate(options);
+  return withLayer(source, options, (stored) =>
+    buildLayer({ ...stored, activation: resolveGate(options, stored.activation) }, options),
+  );
+}
+
+/** Describes every feed-forward layer, from headers alone. */
+export async function inspectCheckpoint(source: Source, options: OpenOptions = {}): Promise<CheckpointSummary> {
+  checkKeys('options', options, OPEN_KEYS);
+  checkOpenOptions(options);
+  return withCheckpoint(source, options, (checkpoint) => summarize(checkpoint, options));
+}
+
+/** The feed-forward layers in model order, from headers alone. */
+export async function listFFNs(source: Source, options: OpenOptions = {}): Promise<LayerListing[]> {
+  const { layers } = await inspectCheckpoint(source, options);
+  return layers.map(({ name, layer, kind, dModel, dHidden }) => ({ name, layer, kind, dModel, dHidden }));
+}
