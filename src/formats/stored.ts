@@ -1,7 +1,10 @@
 /** Plain descriptions of weights: what checkpoints and arguments become, and what back ends are built from. */
 
 import type { Gate } from '../math/gates.js';
+import type { Routing } from '../math/routing.js';
 import type { TypeName } from './types.js';
+
+export type { Routing };
 
 /** A matrix as [outputs, inputs], read a band of rows at a time so that it is never held twice. */
 export interface StoredMatrix {
@@ -34,20 +37,6 @@ export interface StoredDense extends StoredProjections {
   readonly residual?: boolean;
   /** Each output token is scaled to unit L2 norm. */
   readonly normalize?: boolean;
-}
-
-export interface Routing {
-  readonly topK: number;
-  /** How the router's logits become scores. */
-  readonly scoring: 'softmax' | 'sigmoid';
-  /** Whether the chosen scores are divided by their sum. */
-  readonly renormalize: boolean;
-  /** Multiplies the final weights. */
-  readonly scale: number;
-  /** Added to the scores for choosing, but not for weighing. */
-  readonly selectionBias?: Float32Array;
-  /** Experts are cut into `count` runs, and chosen from the best `keep` of them. */
-  readonly groups?: { readonly count: number; readonly keep: number };
 }
 
 export interface StoredMixture {

@@ -1,0 +1,159 @@
+/** The CPU back ends as layers see them. Arguments arrive checked. */
+
+import type { StoredDense, StoredMixture, StoredProjections } from '../formats/stored.js';
+import type { Gate } from '../math/gates.js';
+import { FeedForward } from './block.js';
+import { densePass, hiddenPass } from './dense.js';
+import { applyGate } from './gate.js';
+import { usableCores } from './host.js';
+import type { Compute } from './kernels/activations.js';
+import { type Linear, LinearSet, type Precision } from './linear.js';
+import { floatsOf } from './machines/machine.js';
+import { unpackMatrix } from './matrix.js';
+import { logitsPass, mixturePass } from './mixture.js';
+import { type Pass, runAsync, runSync } from './pass.js';
+import { MAX_THREADS } from './pool/board.js';
+import { type CpuBackend, selectEngine } from './select.js';
+
+export interface BackendOptions extends Precision {
+  readonly backend?: CpuBackend;
+  readonly threads?: number;
+}
+
+/** Called after every wait. It throws if the call must not go on. */
+type Check = () => void;
+
+/** A function of each token. */
+export interface TokenFunction {
+  readonly outputWidth: number;
+  runSync(tokens: number, x: Float32Array, out: Float32Array): void;
+  run(tokens: number, x: Float32Array, out: Float32Array, check: Check): Promise<void>;
+}
+
+export interface LayerBackend {
+  readonly forward: TokenFunction;
+  info(): { backend: string; isa: string; threads: number; compute: string; bytes: number; fallbackReason?: string };
+  /** No async call is running. */
+  free(): void;
+}
+
+export interface DenseBackend extends LayerBackend {
+  readonly hidden: TokenFunction;
+  read(part: keyof StoredProjections, check: Check): Promise<{ weight: Float32Array; bias?: Float32Array } | undefined>;
+}
+
+export interface MixtureBackend extends LayerBackend {
+  readonly logits: TokenFunction;
+}
+
+const COARSEST_FIRST: readonly Compute[] = ['int8', 'bf16', 'f32'];
+
+/** One thread less than the board holds, since async calls leave the caller's seat empty. */
+export const threadCount = (asked = usableCores()): number => Math.min(asked, MAX_THREADS - 1);
+
+class CpuLayer {
+  readonly set: LinearSet;
+  readonly threads: number;
+  private readonly fallbackReason?: string;
+
+  constructor(options: BackendOptions) {
+    const { engine, fallbackReason } = selectEngine(options.backend);
+    this.set = new LinearSet(engine);
+    this.threads = threadCount(options.threads);
+    this.fallbackReason = fallbackReason;
+  }
+
+  /** Frees what was packed if the rest fails. */
+  async pack<T>(packing: () => Promise<T>): Promise<T> {
+    try {
+      return await packing();
+    } catch (error) {
+      this.set.free();
+      throw error;
+    }
+  }
+
+  tokenFunction(pass: Pass): TokenFunction {
+    const { engine } = this.set;
+    return {
+      outputWidth: pass.outputWidth,
+      runSync: (tokens, x, out) => runSync(engine, pass, tokens, x, out),
+      run: (tokens, x, out, check) => runAsync(engine, pass, tokens, x, out, check),
+    };
+  }
+
+  backend(forward: Pass, linears: readonly Linear[]): LayerBackend {
+    const { machine, target, pool } = this.set.engine;
+    const compute = COARSEST_FIRST.find((kind) => linears.some(({ format }) => format.compute === kind)) as Compute;
+    const { bytes } = this.set;
+    return {
+      forward: this.tokenFunction(forward),
+      free: () => this.set.free(),
+      info: () => {
+        const fallbackReason = [this.fallbackReason, pool.failure].filter(Boolean).join('; ');
+        const threads = Math.min(this.threads, pool.capacity);
+        return {
+          backend: machine.linkage.backend,
+          isa: target.name,
+          threads,
+          compute,
+          bytes,
+          ...(fallbackReason && { fallbackReason }),
+        };
+      },
+    };
+  }
+}
+
+export async function denseOnCpu(stored: StoredDense, options: BackendOptions): Promise<DenseBackend> {
+  const layer = new CpuLayer(options);
+  const { set, threads } = layer;
+  const block = await layer.pack(() => FeedForward.pack(set, stored, stored.activation, options));
+  return {
+    ...layer.backend(densePass(set.engine, threads, block, stored), block.linears),
+    hidden: layer.tokenFunction(hiddenPass(set.engine, threads, block)),
+    read: reader(set, block),
+  };
+}
+
+/** Apart from its caller, whose other closures would keep the stored weights alive with it. */
+const reader =
+  ({ engine }: LinearSet, block: FeedForward): DenseBackend['read'] =>
+  async (part, check) => {
+    const linear = block[part];
+    if (!linear) return undefined;
+    check();
+    const bias = linear.bias && floatsOf(linear.bias, linear.outputs).slice();
+    return { weight: await unpackMatrix(engine, linear, check), bias };
+  };
+
+export async function mixtureOnCpu(stored: StoredMixture, options: BackendOptions): Promise<MixtureBackend> {
+  const layer = new CpuLayer(options);
+  const { set, threads } = layer;
+  const mixture = await layer.pack(async () => {
+    const pack = (block: StoredProjections): Promise<FeedForward> =>
+      FeedForward.pack(set, block, stored.activation, options);
+    // A small error in a logit can choose another expert, so routers are neither converted nor given rounded input.
+    const exact: Precision = { compute: 'f32' };
+    const router = await set.add(stored.router, exact);
+    const experts: FeedForward[] = [];
+    for (const expert of stored.experts) experts.push(await pack(expert));
+    const shared = stored.shared && (await pack(stored.shared));
+    const sharedGate = stored.sharedGate && (await set.add(stored.sharedGate, exact));
+    return { router, routing: stored.routing, experts, shared, sharedGate };
+  });
+  const linears = [...mixture.experts, mixture.shared].flatMap((block) => block?.linears ?? []);
+  return {
+    ...layer.backend(mixturePass(set.engine, threads, mixture), linears),
+    logits: layer.tokenFunction(logitsPass(set.engine, threads, mixture.router)),
+  };
+}
+
+export function gateOnCpu(
+  gate: Gate,
+  operands: readonly Float32Array[],
+  out: Float32Array,
+  backend?: CpuBackend,
+): void {
+  applyGate(selectEngine(backend).engine, gate, operands, out);
+}

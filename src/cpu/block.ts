@@ -1,0 +1,134 @@
+/** The feed-forward block on the CPU, as three steps: round the input, make the hidden values, project them down. */
+
+import type { Vector } from '../compiler/ir.js';
+import type { StoredProjections } from '../formats/stored.js';
+import { type Gate, hiddenValue } from '../math/gates.js';
+import type { Engine } from './engine.js';
+import { MAX_TASK_TOKENS } from './kernels/kernel.js';
+import type { Elementwise } from './kernels/map.js';
+import { tileTokens } from './kernels/product.js';
+import type { Linear, LinearSet, Precision } from './linear.js';
+import { type Batch, type Bound, type Epilogue, identity, outputNanoseconds, type Planner } from './planner.js';
+import type { Argument, Step } from './pool/program.js';
+
+/** A batch's rounded input and hidden values stay under this, however wide the layer. */
+const MAX_BATCH_BYTES = 16 << 20;
+/** Batches run side by side until their values reach this, which keeps them in cache. */
+const WAVE_BYTES = 4 << 20;
+const MAX_WAVE_BATCHES = 32;
+
+/** The gate as an epilogue. Its parameters are the last two values, so that they need no kernel of their own. */
+export function gateFunction({ variant }: Gate): Elementwise {
+  return {
+    key: variant,
+    apply(k, values) {
+      const [beta, limit] = values.splice(-2);
+      return hiddenValue<Vector>(k, variant, { beta, limit }, values[0], values[1]);
+    },
+  };
+}
+
+export function gateParameters(planner: Planner, { beta = 0, limit = 0 }: Gate): Bound[] {
+  const scalar = (start: Argument): Bound => ({ stream: { kind: 'scalars' }, start, stride: 0 });
+  return [beta, limit].map((value) => scalar(planner.table(Float32Array.of(value))));
+}
+
+export class FeedForward {
+  /** The gate and up maps, or up alone. */
+  readonly inner: readonly Linear[];
+  readonly linears: readonly Linear[];
+  readonly bytesPerToken: number;
+
+  private constructor(
+    private readonly engine: Engine,
+    private readonly activation: Gate,
+    readonly gate: Linear | undefined,
+    readonly up: Linear,
+    readonly down: Linear,
+  ) {
+    this.inner = gate ? [gate, up] : [up];
+    this.linears = [...this.inner, down];
+    const distinct = gate?.format.key === up.format.key ? [up, down] : this.linears;
+    this.bytesPerToken = distinct.reduce((sum, { records, format }) => sum + records * format.recordBytes, 0);
+  }
+
+  static async pack(
+    set: LinearSet,
+    stored: StoredProjections,
+    activation: Gate,
+    precision: Precision,
+  ): Promise<FeedForward> {
+    const gate = stored.gate && (await set.add(stored.gate, precision));
+    const up = await set.add(stored.up, precision);
+    return new FeedForward(set.engine, activation, gate, up, await set.add(stored.down, precision));
+  }
+
+  nanoseconds(tokens: number): number {
+    return this.linears.reduce(
+      (sum, linear) => sum + linear.outputs * outputNanoseconds(this.engine, linear, tokens),
+      0,
+    );
+  }
+
+  /** Cuts tokens into runs of whole tiles, about equal and each small enough for one batch. */
+  runs(tokens: number): { first: number; count: number }[] {
+    return cutTokens(this.engine, this.linears, tokens, Math.floor(MAX_BATCH_BYTES / this.bytesPerToken));
+  }
+
+  /** The first two steps. The hidden values go to `sinks`. */
+  hiddenSteps(planner: Planner, batch: Batch, input: Bound, sinks: readonly Bound[]): Step[] {
+    const rounded = planner.reserveTiles(batch, this.inner);
+    const epilogue = { fn: gateFunction(this.activation), extras: gateParameters(planner, this.activation), sinks };
+    return [
+      planner.map(batch, this.up.inputs, [input], identity, [...rounded.values()]),
+      planner.project(batch, rounded, this.inner, epilogue),
+    ];
+  }
+
+  steps(planner: Planner, batch: Batch, input: Bound, epilogue: Epilogue): Step[] {
+    const hidden = planner.reserveTiles(batch, [this.down]);
+    return [
+      ...this.hiddenSteps(planner, batch, input, [...hidden.values()]),
+      planner.project(batch, hidden, [this.down], epilogue),
+    ];
+  }
+}
+
+export function cutTokens(
+  engine: Engine,
+  linears: readonly Linear[],
+  tokens: number,
+  most = Infinity,
+): { first: number; count: number }[] {
+  const limit = Math.min(MAX_TASK_TOKENS, most);
+  if (tokens <= limit) return [{ first: 0, count: tokens }];
+  const { height, tiles } = tileTokens(engine.target, linears, tokens);
+  const runs = Math.ceil(tiles / Math.max(1, Math.floor(limit / height)));
+  const edge = (run: number): number => Math.min(tokens, height * Math.ceil((tiles * run) / runs));
+  return Array.from({ length: runs }, (_, run) => ({ first: edge(run), count: edge(run + 1) - edge(run) }));
+}
+
+/**
+ * Schedules independent chains of steps. Those in one wave go stage by stage together, and the next wave takes over
+ * their memory. `lastStage` may rearrange a wave's last steps.
+ */
+export function inWaves<T>(
+  planner: Planner,
+  items: readonly T[],
+  chain: (item: T) => Step[],
+  lastStage = (steps: Step[]): Step[] => steps,
+): void {
+  let wave: Step[][] = [];
+  const floor = planner.workInUse;
+  for (const [index, item] of items.entries()) {
+    wave.push(chain(item));
+    const next = (planner.workInUse - floor) * (1 + 1 / wave.length);
+    if (index < items.length - 1 && wave.length < MAX_WAVE_BATCHES && next <= WAVE_BYTES) continue;
+    for (const stage of wave[0].keys()) {
+      const steps = wave.map((chained) => chained[stage]);
+      planner.stage(stage === wave[0].length - 1 ? lastStage(steps) : steps);
+    }
+    planner.workInUse = floor;
+    wave = [];
+  }
+}

@@ -1,0 +1,69 @@
+/** The passes of a dense layer. */
+
+import type { StoredDense } from '../formats/stored.js';
+import { type FeedForward, inWaves } from './block.js';
+import type { Engine } from './engine.js';
+import type { Elementwise } from './kernels/map.js';
+import { normalizeKernel } from './kernels/normalize.js';
+import { cached, type Pass } from './pass.js';
+import { type Batch, type Bound, identity, Planner, rowsAt } from './planner.js';
+import { type Step, within } from './pool/program.js';
+
+const addInput: Elementwise = { key: 'residual', apply: (k, [y, x]) => k.add(y, x) };
+
+function blockPass(
+  engine: Engine,
+  threads: number,
+  block: FeedForward,
+  outputWidth: number,
+  chain: (planner: Planner, batch: Batch, input: Bound, output: Bound) => Step[],
+  normalize = false,
+): Pass {
+  const inputWidth = block.up.inputs;
+  const programs = cached((tokens) => {
+    const planner = new Planner(engine, threads);
+    inWaves(planner, block.runs(tokens), ({ first, count }) => {
+      const [input, output] = [
+        rowsAt(within('input'), inputWidth, first),
+        rowsAt(within('output'), outputWidth, first),
+      ];
+      return chain(planner, planner.batch(block.linears, count), input, output);
+    });
+    if (normalize) {
+      const calls = [engine.call(planner, normalizeKernel, { rows: within('output'), width: outputWidth })];
+      planner.stage([
+        {
+          calls,
+          units: tokens,
+          unitSize: 1,
+          maxUnits: tokens,
+          unitNanoseconds: (2 * outputWidth) / engine.target.lanes,
+        },
+      ]);
+    }
+    return planner.finish();
+  });
+  return { inputWidth, outputWidth, programs, nanoseconds: (tokens) => block.nanoseconds(tokens) };
+}
+
+export function densePass(
+  engine: Engine,
+  threads: number,
+  block: FeedForward,
+  { residual, normalize }: StoredDense,
+): Pass {
+  const chain = (planner: Planner, batch: Batch, input: Bound, output: Bound): Step[] =>
+    block.steps(
+      planner,
+      batch,
+      input,
+      residual ? { fn: addInput, extras: [input], sinks: [output] } : { fn: identity, sinks: [output] },
+    );
+  return blockPass(engine, threads, block, block.down.outputs, chain, normalize);
+}
+
+export function hiddenPass(engine: Engine, threads: number, block: FeedForward): Pass {
+  return blockPass(engine, threads, block, block.up.outputs, (planner, batch, input, output) =>
+    block.hiddenSteps(planner, batch, input, [output]),
+  );
+}

@@ -1,0 +1,45 @@
+/** What the CPU back ends ask of the system around them. */
+
+import { readFileSync } from 'node:fs';
+import { availableParallelism } from 'node:os';
+import { posix } from 'node:path';
+import { setImmediate } from 'node:timers/promises';
+
+const LONGEST_TURN_MS = 4;
+let lastPause = 0;
+
+/** Lets the event loop run, if it has not been let for a while. Long work on the calling thread calls this often. */
+export async function share(): Promise<void> {
+  if (performance.now() - lastPause < LONGEST_TURN_MS) return;
+  await setImmediate();
+  lastPause = performance.now();
+}
+
+function readIfPresent(path: string): string {
+  try {
+    return readFileSync(path, 'utf8');
+  } catch {
+    return '';
+  }
+}
+
+/** The tightest CPU quota, in cores, on this process's control group or one above it. Node 20 does not look. */
+export function cpuQuota(read = readIfPresent): number {
+  let cores = Infinity;
+  for (const [, controllers, group] of read('/proc/self/cgroup').matchAll(/^\d+:(|(?:.*,)?cpu(?:,.*)?):(\/.*)$/gm)) {
+    for (let folder = group, last = ''; folder !== last; last = folder, folder = posix.dirname(folder)) {
+      const file = (name: string): string => read(posix.join('/sys/fs/cgroup', controllers, folder, name));
+      const limit = controllers ? `${file('cpu.cfs_quota_us')} ${file('cpu.cfs_period_us')}` : file('cpu.max');
+      const [quota, period] = limit.split(/\s+/).map(Number);
+      if (quota > 0 && period > 0) cores = Math.min(cores, quota / period);
+    }
+  }
+  return cores;
+}
+
+let cores: number | undefined;
+
+export function usableCores(): number {
+  cores ??= Math.max(1, Math.min(availableParallelism(), Math.floor(cpuQuota())));
+  return cores;
+}

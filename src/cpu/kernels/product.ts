@@ -1,0 +1,203 @@
+/** The matrix product: tokens times the task's outputs, into the thread's sums. */
+
+import { at, type Builder, range } from '../../compiler/builder.js';
+import type { Capabilities, Int } from '../../compiler/ir.js';
+import { BLOCK, bytesPerOutput, flatLayout, type Layout, layoutOf } from '../layout.js';
+import type { ActivationFormat } from './activations.js';
+import { rewriteRecords } from './convert.js';
+import { eachInTask, type Frame, type Kernel, SCRATCH } from './kernel.js';
+import { panelWidth } from './panel.js';
+import { multiplyTile, SUM_ROW_BYTES, tallestTile } from './tile.js';
+
+export const T = (name: string, value: number): number => Number(process.env[name] ?? value);
+
+const NAMES = ['weights', 'outputBytes', 'records', 'tokens', 'tiles', 'sums', 'prefetchStep'] as const;
+type ProductFrame = Frame<(typeof NAMES)[number]>;
+
+export interface Product {
+  readonly layout: Layout;
+  readonly format: ActivationFormat;
+  readonly height: number;
+  /** One tile reads each weight once, as it streams past. Several share a slice of a panel while it is in cache. */
+  readonly manyTiles: boolean;
+}
+
+const LINE_BYTES = 64;
+
+/** Far enough to cover the wait for memory, and near enough that every stream's lines stay in the first cache. */
+const STREAM_PREFETCH_BYTES = T('PD', 2048);
+
+/**
+ * Records in a slice, which should fill most of the first cache. Float sums restart at each slice, with one tile as
+ * with many, and that also keeps the rounding error of a long sum small.
+ */
+const sliceRecords = ({ compute }: ActivationFormat): number => (compute === 'f32' ? T('SF', 8) : T('SI', 16));
+
+/** What many tiles read. Where weights take work to decode, a slice is first unpacked, once for all of them. */
+export function sharedLayout(layout: Layout, { compute }: ActivationFormat): Layout {
+  if (compute === 'int8') return layout.element.bits(0)[0][1] === 8 ? layout : flatLayout(layout);
+  return compute === 'f32' ? layoutOf('f32') : layout;
+}
+
+/** How far the prefetch of the next slice moves at a time, so that it ends as the last tile does. */
+export const prefetchStep = (tiles: number): number => Math.min(LINE_BYTES, Math.ceil((2 * LINE_BYTES) / tiles));
+
+/** Calls `line` for this part's share of the lines in `bytes`. */
+function shareOfLines(part: number, parts: number, bytes: number, line: (offset: number) => void): void {
+  const lines = Math.ceil(bytes / LINE_BYTES);
+  for (let n = Math.ceil((part * lines) / parts); n < Math.ceil(((part + 1) * lines) / parts); n++)
+    line(n * LINE_BYTES);
+}
+
+const blockBytes = (k: Builder, frame: ProductFrame, height: number): Int =>
+  k.times(frame.argument('tiles'), height * SUM_ROW_BYTES);
+
+function sumsAt(k: Builder, frame: ProductFrame, height: number, output: Int): Int {
+  const local = k.minus(output, frame.begin());
+  const skipped = k.times(k.scaled(local, 1, BLOCK), k.minus(blockBytes(k, frame, height), SUM_ROW_BYTES));
+  return k.plus(k.plus(k.plus(skipped, k.times(local, 4)), frame.scratch()), frame.argument('sums'));
+}
+
+const panelAt = (k: Builder, frame: ProductFrame, output: Int): Int =>
+  k.plus(k.times(frame.argument('outputBytes'), output), frame.argument('weights'));
+
+function clearSums(k: Builder, frame: ProductFrame, height: number): void {
+  const end = sumsAt(k, frame, height, frame.end());
+  const row = k.plus(frame.scratch(), frame.argument('sums'));
+  const zero = k.vector(0);
+  k.repeatWhileBelow(row, () => {
+    for (const vector of range(BLOCK / k.target.lanes)) k.store(at(row, vector * k.vectorBytes), zero);
+    k.advance(row, SUM_ROW_BYTES);
+    return end;
+  });
+}
+
+const sliceLength = (k: Builder, frame: ProductFrame, format: ActivationFormat, first: Int): Int =>
+  k.least(k.minus(frame.argument('records'), first), k.int(sliceRecords(format)));
+
+function streamOnce(k: Builder, frame: ProductFrame, { layout, format, height }: Product): void {
+  const width = panelWidth(k);
+  const output = frame.begin();
+  // A low tile takes two panels at once, to have enough independent sums and memory streams.
+  for (const count of height <= tallestTile(k.target, layout, format, 2) && T('TWO', 1) ? [2, 1] : [1]) {
+    const limit = (): Int => k.minus(k.plus(frame.end(), width), (count - 1) * width);
+    const pastFirst = k.plus(output, width);
+    k.when(pastFirst, limit(), () =>
+      k.repeatWhileBelow(pastFirst, () => {
+        const panels = range(count).map((n) => panelAt(k, frame, k.plus(output, n * width)));
+        const sums = range(count).map((n) => sumsAt(k, frame, height, k.plus(output, n * width)));
+        const tokens = frame.argument('tokens');
+        const prefetch = (part: number, parts: number, bytes: number): void =>
+          shareOfLines(part, parts, bytes, (offset) => {
+            if (STREAM_PREFETCH_BYTES)
+              for (const panel of panels) k.prefetch(at(panel, offset + STREAM_PREFETCH_BYTES), T('PL', 1));
+          });
+        const tile = { layout, format, height, panels, sums, tokens, prefetch };
+        const allRecords = (): Int => frame.argument('records');
+        if (format.corrections) multiplyTile(k, { ...tile, records: allRecords });
+        else {
+          k.loop(allRecords, sliceRecords(format), (first) =>
+            multiplyTile(k, { ...tile, records: () => sliceLength(k, frame, format, first) }),
+          );
+        }
+        k.advance(output, count * width);
+        k.advance(pastFirst, count * width);
+        return limit();
+      }),
+    );
+  }
+}
+
+function shareSlices(k: Builder, frame: ProductFrame, { layout, format, height }: Product): void {
+  const width = panelWidth(k);
+  const shared = sharedLayout(layout, format);
+  const slice = sliceRecords(format);
+  const sliceBytes = bytesPerOutput(layout, slice) * width;
+  const sliceAt = (output: Int, first: Int): Int =>
+    k.plus(panelAt(k, frame, output), k.scaled(first, sliceBytes, slice));
+
+  // Slices are the outer loop, so that this slice of all the tokens stays in the second cache from panel to panel.
+  k.loop(
+    () => frame.argument('records'),
+    slice,
+    (first) =>
+      eachInTask(k, frame, width, (output) => {
+        const records = sliceLength(k, frame, format, first);
+        const weights = sliceAt(output, first);
+        if (shared !== layout) {
+          const unpacked = (): Int => k.plus(frame.scratch(), SCRATCH.unpacked);
+          rewriteRecords(k, { layout, pointer: weights }, { layout: shared, pointer: unpacked() }, records);
+          k.set(weights, unpacked());
+        }
+
+        const next = k.plus(output, width);
+        const ahead = sliceAt(next, first);
+        k.when(k.minus(frame.end(), 1), next, () => k.set(ahead, sliceAt(frame.begin(), k.plus(first, slice))));
+        const step = frame.argument('prefetchStep');
+        // With two tiles, each fetches half of the next slice. With more, the steps are shorter.
+        const share = sliceBytes / (2 * bytesPerOutput(shared, slice) * width);
+        const prefetch = (part: number, parts: number, bytes: number): void =>
+          shareOfLines(part, parts, bytes * share, () => {
+            k.prefetch(at(ahead), 2);
+            k.advance(ahead, step);
+          });
+
+        const sums = sumsAt(k, frame, height, output);
+        k.loop(
+          () => frame.argument('tiles'),
+          1,
+          (index) => {
+            const record = k.plus(k.times(frame.argument('records'), index), first);
+            const tokens = k.plus(k.times(record, height * format.recordBytes), frame.argument('tokens'));
+            multiplyTile(k, {
+              layout: shared,
+              format,
+              height,
+              panels: [k.int(weights)],
+              sums: [sums],
+              tokens,
+              records,
+              prefetch,
+            });
+            k.advance(sums, height * SUM_ROW_BYTES);
+          },
+        );
+      }),
+  );
+}
+
+export function productKernel(product: Product): Kernel<(typeof NAMES)[number]> {
+  return {
+    key: `product ${product.layout.name} × ${product.format.key}, ${product.height}${product.manyTiles ? ' shared' : ''}`,
+    names: NAMES,
+    build(k, frame) {
+      clearSums(k, frame, product.height);
+      if (product.manyTiles) shareSlices(k, frame, product);
+      else streamOnce(k, frame, product);
+    },
+  };
+}
+
+export interface Tiling {
+  readonly height: number;
+  readonly tiles: number;
+}
+
+/** Cuts tokens into tiles of one height, so that one kernel serves them all. The last may have idle rows. */
+export function tileTokens(
+  target: Capabilities,
+  users: readonly Pick<Product, 'layout' | 'format'>[],
+  tokens: number,
+): Tiling {
+  if (users.every(({ layout, format }) => tokens <= tallestTile(target, layout, format, 1)))
+    return { height: tokens, tiles: 1 };
+  const tallest = Math.min(
+    T('H', 99),
+    ...users.map(({ layout, format }) => tallestTile(target, sharedLayout(layout, format), format, 1)),
+  );
+  // Each tile loads the weights again, which costs about a quarter of a row.
+  const cost = ({ height, tiles }: Tiling): number => tiles * (height + 0.25);
+  return range(tallest)
+    .map((i) => ({ height: i + 1, tiles: Math.max(2, Math.ceil(tokens / (i + 1))) }))
+    .reduce((best, tiling) => (cost(tiling) <= cost(best) ? tiling : best));
+}

@@ -1,0 +1,33 @@
+import type { Code } from '../../compiler/ir.js';
+
+export type KernelFunction = (args: number, begin: number, end: number, scratch: number) => void;
+
+/** Memory that generated code can address, aligned to a cache line. Its first contents are unknown. */
+export interface Block {
+  readonly address: number;
+  readonly bytes: Uint8Array;
+  /** Gives the memory back now. A block that is merely dropped is collected. */
+  free(): void;
+}
+
+/** What a worker needs to call the kernels of a machine. */
+export type Linkage =
+  { readonly backend: 'native' } | { readonly backend: 'wasm'; readonly memory: WebAssembly.Memory };
+
+/** Where kernels and their memory live. Addresses are the same in every thread. */
+export interface Machine {
+  readonly linkage: Linkage;
+  allocate(bytes: number): Block;
+  /** The address of a caller's array, on a machine that can work on it where it lies. */
+  addressOf?(array: Float32Array): number;
+  /** Keeps code for good, and returns the address that `link` takes. */
+  install(code: Code): number;
+  link(address: number): KernelFunction;
+}
+
+export const ALIGNMENT = 64;
+
+export const roundUp = (value: number, multiple: number): number => Math.ceil(value / multiple) * multiple;
+
+export const floatsOf = ({ bytes }: Block, count: number, offset = 0): Float32Array =>
+  new Float32Array(bytes.buffer, bytes.byteOffset + offset, count);

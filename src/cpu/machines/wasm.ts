@@ -1,0 +1,62 @@
+/** WebAssembly modules over one shared memory, which holds all layers and the modules' own bytes. */
+
+import { Heap } from './heap.js';
+import { ALIGNMENT, type Block, type KernelFunction, type Machine, roundUp } from './machine.js';
+
+const PAGE_BYTES = 65536;
+/** One short of 4 GiB, so that an address just past a block still fits in 32 bits. */
+const MAX_PAGES = 65535;
+const LENGTH_BYTES = 4;
+
+/** A module is kept as its length and its bytes, so that any thread can compile it from its address alone. */
+export function linkModule(memory: WebAssembly.Memory, address: number): KernelFunction {
+  const [length] = new Uint32Array(memory.buffer, address, 1);
+  const module = new WebAssembly.Module(new Uint8Array(memory.buffer, address + LENGTH_BYTES, length).slice());
+  return new WebAssembly.Instance(module, { env: { memory } }).exports.run as KernelFunction;
+}
+
+export function createWasmMachine(): Machine {
+  const memory = new WebAssembly.Memory({ initial: 1, maximum: MAX_PAGES, shared: true });
+  const heap = new Heap(PAGE_BYTES, (end) => {
+    const pages = Math.ceil(end / PAGE_BYTES);
+    if (pages > MAX_PAGES) {
+      throw new RangeError(
+        `WebAssembly holds 4 GiB for all layers together, and this needs ${end} bytes: dispose of some`,
+      );
+    }
+    memory.grow(pages - memory.buffer.byteLength / PAGE_BYTES);
+    return pages * PAGE_BYTES;
+  });
+  const dropped = new FinalizationRegistry<() => void>((give) => give());
+  const giver = (address: number, size: number) => (): void => heap.give(address, size);
+
+  return {
+    linkage: { backend: 'wasm', memory },
+
+    allocate(size) {
+      const held = roundUp(size + 1, ALIGNMENT);
+      const address = heap.take(held);
+      const give = giver(address, held);
+      const block: Block & { ballast: ArrayBuffer } = {
+        address,
+        bytes: new Uint8Array(memory.buffer, address, size),
+        // The collector cannot see into the heap. This buffer, whose pages are never touched, shows it the size.
+        ballast: new ArrayBuffer(size),
+        free() {
+          if (dropped.unregister(this)) give();
+        },
+      };
+      dropped.register(block, give, block);
+      return block;
+    },
+
+    install({ bytes }) {
+      const address = heap.take(roundUp(LENGTH_BYTES + bytes.length, ALIGNMENT));
+      new Uint32Array(memory.buffer, address, 1)[0] = bytes.length;
+      new Uint8Array(memory.buffer).set(bytes, address + LENGTH_BYTES);
+      return address;
+    },
+
+    link: (address) => linkModule(memory, address),
+  };
+}

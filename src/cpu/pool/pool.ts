@@ -1,0 +1,130 @@
+import { Worker } from 'node:worker_threads';
+import { share } from '../host.js';
+import { SCRATCH } from '../kernels/kernel.js';
+import type { Block, Machine } from '../machines/machine.js';
+import { ASYNC, Board, createBoardMemory, FIRST_STAGE, type LaneIndex, SYNC } from './board.js';
+import { Lane } from './lane.js';
+import type { Program } from './program.js';
+import type { WorkerSetup } from './worker.js';
+
+/** A worker takes its starter a millisecond or two, so none is started until about that much work has been seen. */
+const WORK_BEFORE_WORKERS_NANOSECONDS = 2e6;
+
+/** The threads of one machine, shared by all its layers. */
+export class Pool {
+  /** Why no further worker will be started. */
+  failure?: string;
+  readonly lanes: readonly Lane[];
+  readonly scratch: Block;
+
+  private readonly memory = createBoardMemory();
+  private readonly board: Board;
+  private readonly workers: { worker: Worker; scratch: Block; started: Promise<boolean> }[] = [];
+  private running = 0;
+  private workSeen = 0;
+  private lastError: unknown;
+  private asyncTurn: Promise<unknown> = Promise.resolve();
+
+  constructor(private readonly machine: Machine) {
+    this.scratch = machine.allocate(SCRATCH.bytes);
+    this.board = new Board(this.memory, 0, this.scratch.address, machine.link, (error) => {
+      this.lastError = error;
+    });
+    this.lanes = this.board.schedules.map((schedule) => new Lane(machine, schedule));
+  }
+
+  private startWorkers(count: number): void {
+    const fail = (error: unknown): false => {
+      this.failure ??= `worker threads could not start: ${error instanceof Error ? error.message : error}`;
+      return false;
+    };
+    try {
+      while (this.workers.length < count && !this.failure) {
+        const scratch = this.machine.allocate(SCRATCH.bytes);
+        const { linkage } = this.machine;
+        const workerData: WorkerSetup = {
+          linkage,
+          memory: this.memory,
+          thread: this.workers.length + 1,
+          scratch: scratch.address,
+        };
+        // The process's own flags, such as --input-type or a preloaded agent, are not for our threads.
+        const worker = new Worker(new URL('./worker.js', import.meta.url), { workerData, execArgv: [] });
+        const started = new Promise<boolean>((resolve) => {
+          worker.on('error', (error) => resolve(fail(error)));
+          worker.on('message', (message) => {
+            if (message === 'ready') this.running++;
+            else this.lastError = message;
+            resolve(true);
+          });
+        });
+        worker.unref();
+        this.workers.push({ worker, scratch, started });
+      }
+    } catch (error) {
+      fail(error);
+    }
+  }
+
+  /** The most threads that a call can have. */
+  get capacity(): number {
+    return this.failure ? 1 + this.running : Infinity;
+  }
+
+  /** Settles when this many workers are running or have failed to. */
+  async ready(count: number): Promise<void> {
+    this.startWorkers(count);
+    for (const { worker, started } of this.workers.slice(0, count)) {
+      worker.ref();
+      await started;
+      worker.unref();
+    }
+  }
+
+  private check(lane: LaneIndex): void {
+    if (this.board.failed(lane)) throw new Error('a kernel failed', { cause: this.lastError });
+  }
+
+  /** The caller works too, so the job needs no worker to have started. */
+  runSync(program: Program, input = 0, output = 0): void {
+    const { board } = this;
+    if (this.workers.length < program.threads - 1) {
+      this.workSeen += program.nanoseconds;
+      if (this.workSeen > WORK_BEFORE_WORKERS_NANOSECONDS) this.startWorkers(program.threads - 1);
+    }
+    this.lanes[SYNC].load(program, input, output);
+    board.start(SYNC);
+    while (board.running(SYNC)) {
+      const seen = board.signal();
+      board.work(SYNC);
+      if (board.running(SYNC)) board.idle(seen);
+    }
+    this.check(SYNC);
+  }
+
+  /** Gives `use` the async lane, after all who asked earlier. */
+  takeTurn<T>(use: () => Promise<T>): Promise<T> {
+    const result = this.asyncTurn.then(use);
+    this.asyncTurn = result.catch(() => {});
+    return result;
+  }
+
+  /** Runs on workers alone. Call it within a turn. */
+  async runAsync(program: Program, input: number, output: number): Promise<void> {
+    const { board } = this;
+    this.startWorkers(program.threads);
+    this.lanes[ASYNC].load(program, input, output);
+    const [first] = this.workers;
+    // Nothing else keeps the process alive while the job runs.
+    first?.worker.ref();
+    if (await first?.started) {
+      board.start(ASYNC);
+      await board.ended();
+    } else {
+      for (let stage = FIRST_STAGE; board.schedules[ASYNC][stage] > 0; await share())
+        stage = board.runAlone(ASYNC, stage);
+    }
+    first?.worker.unref();
+    this.check(ASYNC);
+  }
+}

@@ -1,0 +1,10 @@
+export { CheckpointError } from './checkpoint/error.js';
+export type { Split } from './formats/views.js';
+export { createFFN, createMoE, type FFNOptions, type MoEOptions } from './layers/create.js';
+export { gate } from './layers/gate.js';
+export type { GateOptions, RunOptions } from './layers/options.js';
+export { type HiddenWidthOptions, hiddenWidth } from './layers/sizing.js';
+export type * from './layers/types.js';
+export * from './load.js';
+export type { Variant } from './math/gates.js';
+export type { Routes, Routing } from './math/routing.js';

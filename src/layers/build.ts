@@ -1,0 +1,86 @@
+/** Makes a layer from a description of stored weights, wherever that came from. Shapes are checked here. */
+
+import { denseOnCpu, mixtureOnCpu } from '../cpu/backend.js';
+import type { StoredDense, StoredLayer, StoredLinear, StoredMixture, StoredProjections } from '../formats/stored.js';
+import { type Variant, variants } from '../math/gates.js';
+import type { Routing } from '../math/routing.js';
+import { checkFloats, checkInteger } from './check.js';
+import { DenseLayer } from './dense.js';
+import { MixtureLayer } from './mixture.js';
+import { type RunOptions, resolveGate } from './options.js';
+import { MAX_EXPERTS, MAX_WIDTH } from './sizing.js';
+import type { FFN, MoE } from './types.js';
+
+/** Returns the count of parameters. */
+function checkLinear(name: string, linear: StoredLinear | undefined, outputs: number, inputs: number): number {
+  if (!linear) return 0;
+  const { rows, columns } = linear.weight;
+  if (rows !== outputs || columns !== inputs) {
+    throw new RangeError(
+      `${name} must have ${outputs} outputs and ${inputs} inputs, got ${rows} and ${columns}; is it transposed?`,
+    );
+  }
+  if (linear.bias) checkFloats(`${name}Bias`, linear.bias, outputs);
+  return outputs * inputs + (linear.bias ? outputs : 0);
+}
+
+/** Returns the count of parameters. */
+function checkBlock(
+  name: string,
+  { gate, up, down }: StoredProjections,
+  variant: Variant,
+  dModel: number,
+  dHidden = up.weight.rows,
+): number {
+  checkInteger('dModel', dModel, 1, MAX_WIDTH);
+  checkInteger('dHidden', dHidden, 1, MAX_WIDTH);
+  if (variants[variant].gated !== (gate !== undefined)) {
+    throw new TypeError(
+      `${name}.gate must be ${gate ? 'absent' : 'given'} for variant '${variant}', got ${gate ? 'one' : 'none'}`,
+    );
+  }
+  return (
+    checkLinear(`${name}.up`, up, dHidden, dModel) +
+    checkLinear(`${name}.gate`, gate, dHidden, dModel) +
+    checkLinear(`${name}.down`, down, dModel, dHidden)
+  );
+}
+
+function checkRouting({ topK, selectionBias, groups }: Routing, experts: number): void {
+  checkInteger('the number of experts', experts, 1, MAX_EXPERTS);
+  if (selectionBias) checkFloats('selectionBias', selectionBias, experts);
+  if (groups) {
+    checkInteger('groups.count', groups.count ?? null, 1, experts);
+    checkInteger('groups.keep', groups.keep ?? null, 1, groups.count);
+    if (experts % groups.count)
+      throw new RangeError(`groups.count must divide the ${experts} experts, got ${groups.count}`);
+  }
+  checkInteger('topK', topK ?? null, 1, groups ? (experts / groups.count) * groups.keep : experts);
+}
+
+export async function buildDense(stored: StoredDense, options: RunOptions): Promise<FFN> {
+  const { variant } = stored.activation;
+  const { rows: dHidden, columns: dModel } = stored.up.weight;
+  const parameterCount = checkBlock('weights', stored, variant, dModel);
+  return new DenseLayer({ dModel, dHidden, variant, parameterCount }, await denseOnCpu(stored, options));
+}
+
+export async function buildMixture(stored: StoredMixture, options: RunOptions): Promise<MoE> {
+  const { experts, router, routing, shared, sharedGate } = stored;
+  const { variant } = stored.activation;
+  checkRouting(routing, experts.length);
+  if (sharedGate && !shared) throw new TypeError('sharedGate applies only with a shared expert, got none');
+  const { rows: dHidden, columns: dModel } = experts[0].up.weight;
+  const parameterCount =
+    experts.reduce((sum, expert, i) => sum + checkBlock(`experts[${i}]`, expert, variant, dModel, dHidden), 0) +
+    checkLinear('router', router, experts.length, dModel) +
+    (routing.selectionBias?.length ?? 0) +
+    (shared ? checkBlock('shared', shared, variant, dModel) : 0) +
+    checkLinear('sharedGate', sharedGate, 1, dModel);
+  return new MixtureLayer({ dModel, dHidden, variant, parameterCount }, await mixtureOnCpu(stored, options), routing);
+}
+
+export function buildLayer(stored: StoredLayer, options: RunOptions = {}): Promise<FFN | MoE> {
+  const complete = { ...stored, activation: resolveGate({}, stored.activation) };
+  return complete.kind === 'dense' ? buildDense(complete, options) : buildMixture(complete, options);
+}

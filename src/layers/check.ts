@@ -1,0 +1,102 @@
+/** Argument checks. Each message names the argument, what was expected and what came. */
+
+export function describe(value: unknown): string {
+  if (typeof value === 'string') return JSON.stringify(value.slice(0, 80));
+  if (typeof value === 'function') return 'a function';
+  if (typeof value !== 'object' || value === null) return String(value);
+  if (Array.isArray(value) && value.length <= 8)
+    return `[${value.map((item) => (Array.isArray(item) ? '…' : describe(item))).join(', ')}]`;
+  return Object.prototype.toString.call(value).slice(8, -1);
+}
+
+export function checkKeys(name: string, options: unknown, allowed: readonly string[]): void {
+  if (typeof options !== 'object' || options === null || Array.isArray(options) || ArrayBuffer.isView(options)) {
+    throw new TypeError(`${name} must be an object, got ${describe(options)}`);
+  }
+  for (const key in options) {
+    if (!allowed.includes(key))
+      throw new TypeError(`${name} has an unknown key ${describe(key)}; expected ${allowed.join(', ')}`);
+  }
+}
+
+// The checks below let `undefined` through, for options. Pass `value ?? null` where one is required.
+
+export function checkChoice(name: string, value: unknown, choices: readonly string[]): void {
+  if (value === undefined || choices.includes(value as string)) return;
+  throw new TypeError(`${name} must be one of ${choices.join(', ')}, got ${describe(value)}`);
+}
+
+export function checkBoolean(name: string, value: unknown): void {
+  if (value !== undefined && typeof value !== 'boolean')
+    throw new TypeError(`${name} must be a boolean, got ${describe(value)}`);
+}
+
+export function checkNumber(name: string, value: unknown, expected: string, fits: (value: number) => boolean): void {
+  if (value === undefined) return;
+  if (typeof value !== 'number') throw new TypeError(`${name} must be ${expected}, got ${describe(value)}`);
+  if (!fits(value)) throw new RangeError(`${name} must be ${expected}, got ${value}`);
+}
+
+export function checkInteger(name: string, value: unknown, least: number, most: number): void {
+  checkNumber(
+    name,
+    value,
+    `a whole number from ${least} to ${most}`,
+    (n) => Number.isInteger(n) && n >= least && n <= most,
+  );
+}
+
+export function checkPositive(name: string, value: unknown): void {
+  checkNumber(name, value, 'a finite number above 0', (n) => n > 0 && Number.isFinite(Math.fround(n)));
+}
+
+/** The engine's own getters, which a subclass or a forged object cannot change. */
+function intrinsic<T>(key: PropertyKey): (array: unknown) => T {
+  const getter = Object.getOwnPropertyDescriptor(Object.getPrototypeOf(Float32Array.prototype), key)?.get as () => T;
+  return (array) => getter.call(array);
+}
+
+const kindOf = intrinsic<string | undefined>(Symbol.toStringTag);
+const bufferOf = intrinsic<ArrayBufferLike>('buffer');
+const offsetOf = intrinsic<number>('byteOffset');
+export const lengthOf = intrinsic<number>('length');
+
+export const isFloats = (value: unknown): value is Float32Array => kindOf(value) === 'Float32Array';
+
+export function checkFloats(name: string, value: unknown, length?: number): asserts value is Float32Array {
+  if (!isFloats(value)) throw new TypeError(`${name} must be a Float32Array, got ${describe(value)}`);
+  if (length !== undefined && lengthOf(value) !== length) {
+    throw new RangeError(`${name} must have ${length} values, got ${lengthOf(value)}`);
+  }
+  if (lengthOf(value) > 0) return;
+  try {
+    Float32Array.prototype.at.call(value, 0);
+  } catch {
+    throw new TypeError(`${name} must be a usable Float32Array, got one whose buffer was transferred or shrunk`);
+  }
+}
+
+/** Whether two arrays of the same length share some memory but not all. */
+export function overlapPartly(a: Float32Array, b: Float32Array): boolean {
+  if (bufferOf(a) !== bufferOf(b)) return false;
+  const distance = Math.abs(offsetOf(a) - offsetOf(b));
+  return distance > 0 && distance < 4 * lengthOf(a);
+}
+
+/** Reads a tensor's fields once, and checks that they agree. */
+export function checkTensor(name: string, tensor: unknown): { data: Float32Array; dims: number[] } {
+  const { data, dims: given } = (tensor ?? {}) as { data?: unknown; dims?: unknown };
+  if (data === undefined || !Array.isArray(given)) {
+    throw new TypeError(`${name} must be a tensor { data: Float32Array, dims }, got ${describe(tensor)}`);
+  }
+  const dims: number[] = [...given];
+  if (!dims.every((size) => Number.isSafeInteger(size) && size >= 0)) {
+    throw new RangeError(`${name}.dims must be whole numbers from 0, got ${describe(dims)}`);
+  }
+  checkFloats(
+    `${name}.data, with dims ${describe(dims)},`,
+    data,
+    dims.reduce((a, b) => a * b, 1),
+  );
+  return { data, dims };
+}

@@ -1,0 +1,132 @@
+/** What dense layers and mixtures share: checked calls, their queue, and disposal. */
+
+import type { LayerBackend, TokenFunction } from '../cpu/backend.js';
+import type { Variant } from '../math/gates.js';
+import { checkFloats, checkKeys, checkTensor, describe, isFloats, lengthOf, overlapPartly } from './check.js';
+import type { BaseLayer, ForwardOptions, LayerInfo, Tensor } from './types.js';
+
+export interface Shape {
+  readonly dModel: number;
+  readonly dHidden: number;
+  readonly variant: Variant;
+  readonly parameterCount: number;
+}
+
+interface Call {
+  readonly tokens: number;
+  readonly x: Float32Array;
+  readonly out: Float32Array;
+  readonly dims?: number[];
+}
+
+const FORWARD_KEYS = ['out'];
+
+export abstract class Layer<Backend extends LayerBackend> implements BaseLayer {
+  readonly dModel: number;
+  readonly dHidden: number;
+  readonly variant: Variant;
+  readonly parameterCount: number;
+
+  // Sizes that reach generated code are kept where callers cannot assign to them.
+  readonly #width: number;
+  readonly #info: () => LayerInfo;
+  #backend?: Backend;
+  #queue: Promise<unknown> = Promise.resolve();
+  #waiting = 0;
+
+  constructor({ dModel, dHidden, variant, parameterCount }: Shape, backend: Backend) {
+    this.dModel = dModel;
+    this.dHidden = dHidden;
+    this.variant = variant;
+    this.parameterCount = parameterCount;
+    this.#width = dModel;
+    this.#info = backend.info;
+    this.#backend = backend;
+  }
+
+  get info(): LayerInfo {
+    return this.#info();
+  }
+
+  protected backend(): Backend {
+    if (!this.#backend) throw new Error('the layer has been disposed');
+    return this.#backend;
+  }
+
+  protected countTokens(x: Float32Array): number {
+    checkFloats('x', x);
+    const tokens = lengthOf(x) / this.#width;
+    if (Number.isInteger(tokens)) return tokens;
+    throw new RangeError(`x must have a multiple of dModel (${this.#width}) values, got ${lengthOf(x)}`);
+  }
+
+  /** The caller's getters all run first, so that none can change an array after it has been checked. */
+  #prepare(input: Float32Array | Tensor, options?: ForwardOptions): Call {
+    if (options !== undefined) checkKeys('options', options, FORWARD_KEYS);
+    const given = options?.out;
+    const isTensor = !isFloats(input) && typeof input === 'object' && input !== null && 'dims' in input;
+    const tensor = isTensor ? checkTensor('x', input) : undefined;
+    if (tensor && tensor.dims.at(-1) !== this.#width) {
+      throw new RangeError(`x.dims must end in dModel (${this.#width}), got ${describe(tensor.dims)}`);
+    }
+    const x = tensor ? tensor.data : (input as Float32Array);
+    const tokens = this.countTokens(x);
+    if (given === undefined) return { tokens, x, out: new Float32Array(tokens * this.#width), dims: tensor?.dims };
+    checkFloats('out', given, tokens * this.#width);
+    if (overlapPartly(x, given))
+      throw new RangeError('out must be x itself or apart from it, got an array that overlaps part of x');
+    return { tokens, x, out: given, dims: tensor?.dims };
+  }
+
+  /** Runs `work` after all earlier async calls on this layer. */
+  protected enqueue<T>(work: () => Promise<T>): Promise<T> {
+    this.backend();
+    this.#waiting++;
+    const result = this.#queue.then(work);
+    const leave = (): void => {
+      this.#waiting--;
+    };
+    this.#queue = result.then(leave, leave);
+    return result;
+  }
+
+  protected run(fn: TokenFunction, tokens: number, x: Float32Array, out: Float32Array): Promise<void> {
+    const [inputLength, outputLength] = [tokens * this.#width, tokens * fn.outputWidth];
+    return fn.run(tokens, x, out, () => {
+      this.backend();
+      for (const [name, array, length] of [
+        ['x', x, inputLength],
+        ['out', out, outputLength],
+      ] as const) {
+        if (lengthOf(array) === length) continue;
+        throw new TypeError(
+          `${name} must keep its ${length} values until the call ends, but its buffer was transferred or resized`,
+        );
+      }
+    });
+  }
+
+  forwardSync<X extends Float32Array | Tensor>(input: X, options?: ForwardOptions): X {
+    const { tokens, x, out, dims } = this.#prepare(input, options);
+    this.backend().forward.runSync(tokens, x, out);
+    return (dims ? { data: out, dims } : out) as X;
+  }
+
+  async forward<X extends Float32Array | Tensor>(input: X, options?: ForwardOptions): Promise<X> {
+    const { tokens, x, out, dims } = this.#prepare(input, options);
+    await this.enqueue(() => this.run(this.backend().forward, tokens, x, out));
+    return (dims ? { data: out, dims } : out) as X;
+  }
+
+  dispose(): void {
+    const backend = this.#backend;
+    this.#backend = undefined;
+    // Workers may still be reading the weights for a call that is about to be rejected.
+    if (backend && this.#waiting > 0) this.#queue.then(backend.free);
+    else backend?.free();
+  }
+
+  [Symbol.dispose](): void {
+    this.dispose();
+  }
+}

@@ -1,0 +1,42 @@
+import type { MixtureBackend } from '../cpu/backend.js';
+import { share } from '../cpu/host.js';
+import { chooseExperts, type Routes, type Routing } from '../math/routing.js';
+import { checkFloats } from './check.js';
+import { Layer, type Shape } from './layer.js';
+import type { MoE } from './types.js';
+
+/** Logits are held for this many tokens at a time. */
+const ROUTED_TOKENS = 1024;
+
+export class MixtureLayer extends Layer<MixtureBackend> implements MoE {
+  readonly kind = 'moe';
+  readonly expertCount: number;
+  readonly topK: number;
+  readonly #routing: Routing;
+
+  constructor(shape: Shape, backend: MixtureBackend, routing: Routing) {
+    super(shape, backend);
+    this.expertCount = backend.logits.outputWidth;
+    this.topK = routing.topK;
+    this.#routing = routing;
+  }
+
+  async route(x: Float32Array): Promise<Routes> {
+    const tokens = this.countTokens(x);
+    const { dModel, topK, expertCount } = this;
+    const routes = { experts: new Int32Array(tokens * topK), weights: new Float32Array(tokens * topK) };
+    await this.enqueue(async () => {
+      for (let first = 0; first < tokens; first += ROUTED_TOKENS) {
+        const count = Math.min(ROUTED_TOKENS, tokens - first);
+        const logits = new Float32Array(count * expertCount);
+        checkFloats('x', x, tokens * dModel);
+        await this.run(this.backend().logits, count, x.subarray(first * dModel, (first + count) * dModel), logits);
+        const { experts, weights } = chooseExperts(logits, expertCount, this.#routing);
+        routes.experts.set(experts, first * topK);
+        routes.weights.set(weights, first * topK);
+        await share();
+      }
+    });
+    return routes;
+  }
+}

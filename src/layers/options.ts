@@ -1,0 +1,63 @@
+/** The options that every way of making a layer shares. */
+
+import { type Gate, type Variant, variants } from '../math/gates.js';
+import { checkChoice, checkInteger, checkNumber, checkPositive } from './check.js';
+
+export { checkKeys } from './check.js';
+
+export interface GateOptions {
+  /** Default: 'swiglu', or what the checkpoint says. */
+  variant?: Variant;
+  /** The β of z·σ(βz): 1, or 1.702 for 'swiglu-clamped'. */
+  beta?: number;
+  /** For 'swiglu-clamped' only: 7. */
+  limit?: number;
+}
+
+export const DTYPES = ['f32', 'f16', 'bf16', 'q8_0', 'q4_0'] as const;
+export const COMPUTES = ['f32', 'bf16', 'int8'] as const;
+export const BACKENDS = ['native', 'wasm'] as const;
+
+export interface RunOptions {
+  /** How matrices are held. Default: as given or stored. */
+  dtype?: (typeof DTYPES)[number];
+  /**
+   * What activations are rounded to before a product; sums are always 32-bit. A target may be more exact than asked.
+   * Default: 'f32' for float weights, and 'int8' for block-quantised ones.
+   */
+  compute?: (typeof COMPUTES)[number];
+  /** Default: 'native' where it runs, else 'wasm'. One that is asked for and absent is an error. */
+  backend?: (typeof BACKENDS)[number];
+  /** The most that a call may use. Default: the cores that this process may use, container quota included. */
+  threads?: number;
+}
+
+export const GATE_KEYS = ['variant', 'beta', 'limit'] as const;
+export const RUN_KEYS = ['dtype', 'compute', 'backend', 'threads'] as const;
+
+const MAX_THREADS = 4096;
+
+export function checkRunOptions({ dtype, compute, backend, threads }: RunOptions): void {
+  checkChoice('dtype', dtype, DTYPES);
+  checkChoice('compute', compute, COMPUTES);
+  checkChoice('backend', backend, BACKENDS);
+  checkInteger('threads', threads, 1, MAX_THREADS);
+}
+
+/** The caller's options, over what a checkpoint says, over the variant's defaults. */
+export function resolveGate(options: GateOptions, found: Gate = { variant: 'swiglu' }): Gate {
+  checkChoice('variant', options.variant, Object.keys(variants));
+  const { variant = found.variant, beta, limit } = options;
+  const { defaults } = variants[variant];
+  const gate = { variant, ...defaults };
+  for (const [name, value] of [
+    ['beta', beta],
+    ['limit', limit],
+  ] as const) {
+    if (name in defaults) gate[name] = value ?? (variant === found.variant ? found[name] : undefined) ?? defaults[name];
+    else if (value !== undefined) throw new TypeError(`${name} does not apply to variant '${variant}', got ${value}`);
+  }
+  checkNumber('beta', beta, 'a finite number', (n) => Number.isFinite(Math.fround(n)));
+  checkPositive('limit', limit);
+  return gate;
+}

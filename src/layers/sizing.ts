@@ -1,0 +1,22 @@
+import { checkInteger, checkKeys, checkPositive } from './check.js';
+
+/** Twenty times the widest published layer. */
+export const MAX_WIDTH = 1 << 20;
+export const MAX_EXPERTS = 4096;
+
+export interface HiddenWidthOptions {
+  multipleOf?: number;
+  /** Llama's `ffn_dim_multiplier`. */
+  multiplier?: number;
+}
+
+/** The two-thirds rule, which gives a gated block the parameters of a plain one of width 4·dModel. */
+export function hiddenWidth(dModel: number, options: HiddenWidthOptions = {}): number {
+  checkKeys('options', options, ['multipleOf', 'multiplier']);
+  const { multipleOf = 1, multiplier = 1 } = options;
+  checkInteger('dModel', dModel ?? null, 1, MAX_WIDTH);
+  checkInteger('multipleOf', multipleOf, 1, MAX_WIDTH);
+  checkPositive('multiplier', multiplier);
+  const width = Math.floor(multiplier * Math.floor((8 * dModel) / 3));
+  return multipleOf * Math.max(1, Math.ceil(width / multipleOf));
+}
