@@ -1,0 +1,53 @@
+/** Flags that several subcommands share, and parsers for their values. */
+
+import { Argument, type Command, InvalidArgumentError, Option } from 'commander';
+import type { GateOptions, RunOptions } from '../index.js';
+import { BACKENDS, COMPUTES, DTYPES } from '../layers/options.js';
+import { variants } from '../math/gates.js';
+
+export const DEFAULT_MODEL_WIDTH = 512;
+export const CHECKPOINT_FORMS = 'a safetensors or GGUF file, a folder, a URL, or hf:owner/name[/file]';
+
+export function positiveInteger(text: string): number {
+  if (/^[1-9]\d*$/.test(text) && Number.isSafeInteger(Number(text))) return Number(text);
+  throw new InvalidArgumentError('Expected a whole number from 1.');
+}
+
+export function finiteNumber(text: string): number {
+  if (text.trim() !== '' && Number.isFinite(Number(text))) return Number(text);
+  throw new InvalidArgumentError('Expected a number.');
+}
+
+function json(text: string): unknown {
+  try {
+    return JSON.parse(text);
+  } catch {
+    throw new InvalidArgumentError('Expected JSON, such as {"hidden_act": "silu"}.');
+  }
+}
+
+export const configOption = (): Option =>
+  new Option('--config <json>', "settings that replace or stand in for the model's own").argParser(json);
+
+export const modelWidthArgument = (): Argument =>
+  new Argument('[dModel]', 'the model width').argParser(positiveInteger).default(DEFAULT_MODEL_WIDTH);
+
+export const hiddenOption = (): Option =>
+  new Option('--hidden <width>', 'the hidden width (default: the two-thirds rule)').argParser(positiveInteger);
+
+export const dtypeOption = (): Option => new Option('--dtype <type>', 'how the weights are held').choices(DTYPES);
+
+/** The flags that are the library's options of the same names. */
+export type LayerFlags = GateOptions & RunOptions;
+
+export function addLayerFlags(command: Command): Command {
+  return command
+    .optionsGroup('Layer:')
+    .addOption(new Option('--variant <name>', 'the activation').choices(Object.keys(variants)))
+    .option('--beta <number>', 'β of z·σ(βz)', finiteNumber)
+    .option('--limit <number>', 'the clamp of swiglu-clamped', finiteNumber)
+    .addOption(dtypeOption())
+    .addOption(new Option('--compute <type>', 'what activations are rounded to').choices(COMPUTES))
+    .addOption(new Option('--backend <name>', 'what runs the layer').choices(BACKENDS))
+    .option('--threads <count>', 'the most threads to use (default: one for each core)', positiveInteger);
+}
