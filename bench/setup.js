@@ -22,6 +22,6 @@ export function installNodePeers() {
 export function installPythonPeers() {
   installOnce('requirements.txt', '.venv', () => {
     run('python3', '-m', 'venv', '.venv');
-    run(PYTHON, '-m', 'pip', 'install', '--no-deps', '--no-compile', '-r', 'requirements.txt');
+    run(PYTHON, '-m', 'pip', 'install', '--no-deps', '-r', 'requirements.txt');
   });
 }

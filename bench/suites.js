@@ -1,7 +1,7 @@
 /** The side-by-side suites, each a list of matches (see race/match.js). */
 
 import { availableParallelism } from 'node:os';
-import { alsoPadded, entrant, ggmlEntrants, inForm, nativePeers, withMethods } from './race/peers.js';
+import { alsoPadded, entrant, ggmlEntrants, inForm, isPeer, nativePeers, withMethods } from './race/peers.js';
 
 const shape = (dModel, dHidden) => ({ dModel, dHidden });
 export const SHAPES = [shape(512, 1365), shape(768, 2048), shape(2048, 8192), shape(4096, 11008)];
@@ -68,7 +68,8 @@ export const SUITES = {
 /** Keeps what the command line's filters name. `swiglu` always enters, unless `peersOnly` is set. */
 export function select(all, { shapes, types, tokens, peers, peersOnly }) {
   const allows = (list, value) => !list || list.includes(String(value));
-  const enters = ({ program }) => (program === 'swiglu' ? !peersOnly : allows(peers, program));
+  const enters = ({ program }) =>
+    (isPeer({ program }) || !peersOnly) && (program === 'swiglu' || allows(peers, program));
   return all
     .filter(({ layer }) => allows(shapes, `${layer.dModel}x${layer.dHidden}`) && allows(types, layer.type))
     .map((match) => ({

@@ -43,9 +43,9 @@ const handlers = {
     await batch.call();
     writeFileSync(output, await batch.result());
   },
-  async turn({ warmUp, duration }) {
-    await timeCalls(warmUp);
-    const times = await timeCalls(duration);
+  async turn({ warmUp, duration, longCall }) {
+    const first = await timeCalls(warmUp);
+    const times = first[0] > longCall ? first : await timeCalls(duration);
     return { median: median(times), mean: mean(times), calls: times.length };
   },
   peak: () => layer.measurePeak(),

@@ -11,7 +11,7 @@ const TURN = 20;
 const WARM_UP = 10;
 /** The first warm-up also lets the JIT compilers finish and workers start. */
 const FIRST_WARM_UP = 60;
-/** A call this long dwarfs what a warm-up would save, so it gets none after the first. */
+/** A call this long dwarfs what a warm-up would save, so it is timed without one. */
 const LONG_CALL = 60;
 /** A peer whose best turn is this much slower than the fastest peer's median cannot be the fastest. */
 const OUT_OF_REACH = 1.5;
@@ -25,11 +25,6 @@ function withinReach(lanes) {
   return lanes.filter(({ peer, turns }) => !peer || Math.min(...medians(turns)) < OUT_OF_REACH * fastest);
 }
 
-function warmUpFor(turns) {
-  if (turns.length === 0) return FIRST_WARM_UP;
-  return turns.at(-1).median < LONG_CALL ? WARM_UP : 0;
-}
-
 /** Gives each runner's median of its turns' medians, and its mean over all calls. */
 export async function runRounds(runners, { limit, turn = TURN }) {
   const lanes = runners.map((runner) => ({ ...runner, turns: [] }));
@@ -38,10 +33,11 @@ export async function runRounds(runners, { limit, turn = TURN }) {
   for (let round = 0; round < ROUNDS; round++) {
     if (round >= LEAST_ROUNDS && performance.now() - start > CELL_BUDGET) break;
     if (round >= ROUNDS_BEFORE_RETIRING) racing = withinReach(racing);
+    const warmUp = round === 0 ? FIRST_WARM_UP : WARM_UP;
     // Rotated, so that nobody always goes first.
     for (let place = 0; place < racing.length; place++) {
       const { process, turns } = racing[(place + round) % racing.length];
-      turns.push(await process.ask('turn', { warmUp: warmUpFor(turns), duration: turn }));
+      turns.push(await process.ask('turn', { warmUp, duration: turn, longCall: LONG_CALL }));
     }
     if (round % ROUNDS_PER_CEILING === 0) await limit?.measure();
   }

@@ -39,9 +39,9 @@ class Server:
             times.append((now - start) * 1e3)
         return times
 
-    def turn(self, warmUp, duration):
-        self.time_calls(warmUp)
-        times = self.time_calls(duration)
+    def turn(self, warmUp, duration, longCall):
+        first = self.time_calls(warmUp)
+        times = first if first[0] > longCall else self.time_calls(duration)
         return {"median": statistics.median(times), "mean": statistics.fmean(times), "calls": len(times)}
 
     def close(self):
