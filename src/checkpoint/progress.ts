@@ -14,8 +14,8 @@ export function watchReads(
   signal?: AbortSignal,
   onProgress?: (progress: Progress) => void,
 ): { read: ReadTensor; finish(): void } {
-  const unread = new Map([...tensors].map((tensor) => [tensor, tensor.end - tensor.start]));
-  const total = [...unread.values()].reduce((sum, bytes) => sum + bytes, 0);
+  const total = [...tensors].reduce((sum, { start, end }) => sum + end - start, 0);
+  const seen = new Map<TensorEntry, { bytes: number; furthest: number }>();
   let loaded = 0;
   onProgress?.({ loaded, total });
 
@@ -27,10 +27,11 @@ export function watchReads(
   const read: ReadTensor = async (tensor, offset, into) => {
     signal?.throwIfAborted();
     await tensor.source.read(tensor.start + offset, into, tensor);
-    // A view may read some rows twice.
-    const left = unread.get(tensor) ?? 0;
-    const fresh = Math.min(left, into.length);
-    unread.set(tensor, left - fresh);
+    // A view may go over rows twice, so a tensor counts for no more than the place that has been reached.
+    const { bytes, furthest } = seen.get(tensor) ?? { bytes: 0, furthest: 0 };
+    const reached = Math.max(furthest, offset + into.length);
+    const fresh = Math.min(into.length, reached - bytes);
+    seen.set(tensor, { bytes: bytes + fresh, furthest: reached });
     advance(fresh);
     signal?.throwIfAborted();
   };

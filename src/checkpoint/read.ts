@@ -73,6 +73,9 @@ async function prepare(
   const { variant, ignore = [] } = options;
   const settings = new Settings(checkpoint.config, options.config);
   checkScheme(settings);
+  if (options.tensors && !variant) {
+    throw new CheckpointError('`tensors` needs `variant` beside it, since names do not say what the gate is');
+  }
   const block = options.tensors
     ? namedBlock(checkpoint, options.tensors)
     : chooseBlock(findBlocks(checkpoint, settings), options.layer);

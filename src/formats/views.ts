@@ -16,37 +16,20 @@ export function rowRun(matrix: StoredMatrix, first: number, rows: number): Store
   return { type, rows, columns, read: (firstRow, count, into) => matrix.read(first + firstRow, count, into) };
 }
 
-/** The even rows and the odd rows. Asking one for a band and then the other reads that band once. */
-export function alternateRows(matrix: StoredMatrix): [StoredMatrix, StoredMatrix] {
+/** The even rows for a `parity` of 0, and the odd rows for 1. */
+export function everySecondRow(matrix: StoredMatrix, parity: number): StoredMatrix {
   const { type, columns } = matrix;
   const stride = rowBytes(type, columns);
-  let spare: { firstRow: number; count: number; pairs: Uint8Array } | undefined;
-
-  async function readPairs(firstRow: number, count: number): Promise<Uint8Array> {
-    if (spare?.firstRow === firstRow && spare.count === count) {
-      const { pairs } = spare;
-      spare = undefined;
-      return pairs;
-    }
+  async function read(firstRow: number, count: number, into: Uint8Array): Promise<void> {
+    // One read of both kinds of row costs far less than a read for each row.
     const pairs = new Uint8Array(2 * count * stride);
     await matrix.read(2 * firstRow, 2 * count, pairs);
-    spare = { firstRow, count, pairs };
-    return pairs;
+    for (let row = 0; row < count; row++) {
+      const start = (2 * row + parity) * stride;
+      into.set(pairs.subarray(start, start + stride), row * stride);
+    }
   }
-
-  const half = (parity: number): StoredMatrix => ({
-    type,
-    rows: matrix.rows / 2,
-    columns,
-    async read(firstRow, count, into) {
-      const pairs = await readPairs(firstRow, count);
-      for (let row = 0; row < count; row++) {
-        const start = (2 * row + parity) * stride;
-        into.set(pairs.subarray(start, start + stride), row * stride);
-      }
-    },
-  });
-  return [half(0), half(1)];
+  return { type, rows: matrix.rows / 2, columns, read };
 }
 
 /** For float types. Any band needs a piece of every stored row, so the source is held until all rows are served. */
@@ -85,9 +68,8 @@ export function transposed(matrix: StoredMatrix): StoredMatrix {
 export function splitFused({ weight, bias }: StoredLinear, split: Split): { gate: StoredLinear; up: StoredLinear } {
   const rows = weight.rows / 2;
   const interleaved = split === 'interleaved';
-  const weights = interleaved ? alternateRows(weight) : [rowRun(weight, 0, rows), rowRun(weight, rows, rows)];
-  const [first, second] = weights.map((half, which) => ({
-    weight: half,
+  const [first, second] = [0, 1].map((which) => ({
+    weight: interleaved ? everySecondRow(weight, which) : rowRun(weight, which * rows, rows),
     bias: bias?.filter((_, row) => (interleaved ? row % 2 : Math.floor(row / rows)) === which),
   }));
   return split === 'gate-last' ? { gate: second, up: first } : { gate: first, up: second };
