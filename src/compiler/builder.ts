@@ -126,6 +126,26 @@ export class Builder {
     });
   }
 
+  /**
+   * Maps independent items, with their instructions dealt in turn. A processor looks only so far ahead, and would
+   * otherwise wait on one long chain of results at a time. `build` has no control flow.
+   */
+  inLockstep<T, R>(items: readonly T[], build: (item: T, index: number) => R): R[] {
+    const start = this.instructions.length;
+    const chains: Instruction[][] = [];
+    const results = items.map((item, index) => {
+      const before = this.instructions.length;
+      const result = build(item, index);
+      chains.push(this.instructions.slice(before));
+      return result;
+    });
+    let position = start;
+    for (let turn = 0; position < this.instructions.length; turn++) {
+      for (const chain of chains) if (turn < chain.length) this.instructions[position++] = chain[turn];
+    }
+    return results;
+  }
+
   // Vectors in memory
 
   load(address: Address, op: LoadOp = 'load'): Vector {

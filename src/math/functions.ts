@@ -6,8 +6,8 @@ import type { Arithmetic } from './arithmetic.js';
 const LN2_HIGH = 0.693359375;
 const LN2_LOW = Math.LN2 - LN2_HIGH;
 
-/** exp(r) for |r| ≤ ½ ln 2, highest power first. */
-const EXP = [0.00139013016, 0.00836316603, 0.0416668536, 0.166665772, 0.499999996, 1, 1];
+/** exp(−r) for |r| ≤ ½ ln 2, highest power first. */
+const EXP = [0.00139013016, -0.00836316603, 0.0416668536, -0.166665772, 0.499999996, -1, 1];
 
 /** Φ(−a)·exp(a²/2)/t in t = 1/(1 + TAIL_STRETCH·a), within 2e-7 for a ≤ 13.3. */
 const TAIL = [
@@ -21,9 +21,9 @@ function polynomial<T>(m: Arithmetic<T>, x: T, [first, second, ...rest]: readonl
 
 /** exp(−a) for a ≥ 0, within about 1 ULP. From 88 on it is exactly 0. */
 export function decay<T>(m: Arithmetic<T>, a: T): T {
-  const x = m.sub(0, m.min(88, a));
-  const n = m.round(m.mul(x, Math.LOG2E));
-  const r = m.fma(n, -LN2_LOW, m.fma(n, -LN2_HIGH, x));
+  const x = m.min(88, a);
+  const n = m.round(m.mul(x, -Math.LOG2E));
+  const r = m.fma(n, LN2_LOW, m.fma(n, LN2_HIGH, x));
   return m.mul(polynomial(m, r, EXP), m.powerOfTwo(n));
 }
 

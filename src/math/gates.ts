@@ -27,12 +27,13 @@ const TANH_GELU_SLOPE = 2 * Math.sqrt(2 / Math.PI);
 /** z·share, with the limit 0 where an infinite z meets a share of 0. */
 const damp = <T>(m: Arithmetic<T>, z: T, share: T): T => m.ifLess(share, SMALLEST_NORMAL_FLOAT, 0, m.mul(z, share));
 
-const clamp = <T>(m: Arithmetic<T>, x: T, bound: T | number): T => m.min(bound, m.max(m.sub(0, bound), x));
+const clamp = <T>(m: Arithmetic<T>, x: T, low: T | number, high: T | number): T => m.min(high, m.max(low, x));
 
 const relu: Activation = (m, z) => m.max(0, z);
 const gelu: Activation = (m, z) => damp(m, z, normalCdf(m, z));
 // The clamp keeps β = 0 from making a NaN of an infinite z.
-const swish: Activation = (m, z, { beta }) => damp(m, z, sigmoid(m, m.mul(beta, clamp(m, z, LARGEST_FLOAT))));
+const swish: Activation = (m, z, { beta }) =>
+  damp(m, z, sigmoid(m, m.mul(beta, clamp(m, z, -LARGEST_FLOAT, LARGEST_FLOAT))));
 // ½(1 + tanh t) = σ(2t), which neither cancels nor overflows.
 const geluTanh: Activation = (m, z) =>
   damp(m, z, sigmoid(m, m.mul(z, m.fma(m.mul(z, z), TANH_GELU_SLOPE * 0.044715, TANH_GELU_SLOPE))));
@@ -48,7 +49,7 @@ const definitions = {
     gated: true,
     defaults: { beta: 1.702, limit: 7 },
     activate: (m, z, parameters) => swish(m, m.min(parameters.limit, z), parameters),
-    linear: (m, up, { limit }) => m.add(clamp(m, up, limit), 1),
+    linear: (m, up, { limit }) => m.add(clamp(m, up, m.sub(0, limit), limit), 1),
   },
   relu: { gated: false, defaults: {}, activate: relu },
   gelu: { gated: false, defaults: {}, activate: gelu },

@@ -4,7 +4,7 @@
  */
 
 import { at, type Builder, range } from '../../compiler/builder.js';
-import type { Int, Vector } from '../../compiler/ir.js';
+import type { Address, Int, Vector } from '../../compiler/ir.js';
 import { BLOCK } from '../layout.js';
 import { type ActivationFormat, storeRecord } from './activations.js';
 import type { Frame, Kernel } from './kernel.js';
@@ -65,62 +65,98 @@ function locate(
   return stream.kind === 'scalars' ? first : (block) => k.plus(k.times(block, 4 * BLOCK), first());
 }
 
+/** About as many registers as one vector needs on its way through a gate. */
+const REGISTERS_PER_CHAIN = 7;
+
+interface Mapping {
+  readonly sources: readonly Stream[];
+  readonly fn: Elementwise;
+  readonly sinks: readonly Stream[];
+}
+
+/**
+ * Maps some blocks of one token. `pointer` finds a block in a stream, with sinks numbered after sources.
+ * A last block has only `count` values: it is masked, and its other lanes are left as zeros in tiles.
+ */
+function mapBlocks(
+  k: Builder,
+  { sources, fn, sinks }: Mapping,
+  blocks: number,
+  pointer: (stream: number, block: number) => Int,
+  count?: Int,
+): void {
+  const { lanes, vectorRegisters } = k.target;
+  const perBlock = BLOCK / lanes;
+  const chains = count ? 1 : Math.max(2, Math.floor(vectorRegisters / REGISTERS_PER_CHAIN));
+  const results: Vector[] = [];
+  while (results.length < blocks * perBlock) {
+    const vectors = range(blocks * perBlock).slice(results.length, results.length + chains);
+    const mask = count && k.laneMask(vectors[0] * lanes, count);
+    const places = (stream: number): Address[] => {
+      const starts: Int[] = [];
+      return vectors.map((vector) => {
+        const block = Math.floor(vector / perBlock);
+        starts[block] ??= pointer(stream, block);
+        return at(starts[block], (vector % perBlock) * k.vectorBytes);
+      });
+    };
+    const values = sources.map(({ kind }, i): Vector[] => {
+      if (kind === 'scalars') return Array(vectors.length).fill(k.broadcast(at(pointer(i, 0))));
+      return places(i).map((place) => (mask && kind === 'rows' ? k.loadMasked(place, mask) : k.load(place)));
+    });
+    const mapped = k.inLockstep(vectors, (_, n) =>
+      fn.apply(
+        k,
+        values.map((source) => source[n]),
+      ),
+    );
+    for (const [i, { kind }] of sinks.entries()) {
+      for (const [n, place] of kind === 'rows' ? places(sources.length + i).entries() : []) {
+        if (mask) k.storeMasked(place, mapped[n], mask);
+        else k.store(place, mapped[n]);
+      }
+    }
+    results.push(...mapped.map((result) => (mask ? k.binary('and', result, mask) : result)));
+  }
+  for (const [i, sink] of sinks.entries()) {
+    if (sink.kind !== 'tiles') continue;
+    const records = range(blocks).map((block) => pointer(sources.length + i, block));
+    k.inLockstep(records, (record, block) =>
+      storeRecord(k, sink.format, record, results.slice(block * perBlock, (block + 1) * perBlock)),
+    );
+  }
+}
+
 export function mapKernel(sources: readonly Stream[], fn: Elementwise, sinks: readonly Stream[]): Kernel {
   const streams = [...sources, ...sinks];
   return {
     key: `map ${sources.map(streamKey)} → ${fn.key} → ${sinks.map(streamKey)}`,
     names: ['tokens', 'height', 'width', 'picks', ...streams.flatMap((_, i) => streamNames(i))],
     build(k, frame) {
-      const { lanes } = k.target;
-
-      /** A last block that is only partly there is masked, and its other lanes are left as zeros in tiles. */
-      const mapBlock = (pointer: (stream: number) => Int, count?: Int): void => {
-        const results = range(BLOCK / lanes).map((vector) => {
-          const mask = count && k.laneMask(vector * lanes, count);
-          const place = (stream: number) => at(pointer(stream), vector * k.vectorBytes);
-          const values = sources.map(({ kind }, i) => {
-            if (kind === 'scalars') return k.broadcast(at(pointer(i)));
-            return mask && kind === 'rows' ? k.loadMasked(place(i), mask) : k.load(place(i));
-          });
-          const result = fn.apply(k, values);
-          for (const [i, { kind }] of sinks.entries()) {
-            if (kind !== 'rows') continue;
-            if (mask) k.storeMasked(place(sources.length + i), result, mask);
-            else k.store(place(sources.length + i), result);
-          }
-          return mask ? k.binary('and', result, mask) : result;
-        });
-        for (const [i, sink] of sinks.entries()) {
-          if (sink.kind === 'tiles') storeRecord(k, sink.format, pointer(sources.length + i), results);
-        }
-      };
-
+      const mapping = { sources, fn, sinks };
+      const twoAtOnce = (2 * BLOCK * REGISTERS_PER_CHAIN) / k.target.lanes <= k.target.vectorRegisters;
       const [tile, tokenInTile] = [k.int(0), k.int(0)];
-      k.loop(
-        () => frame.argument('tokens'),
-        1,
-        (token) => {
-          const places = streams.map((stream, i) => locate(k, frame, stream, i, { token, tile, tokenInTile }));
-          const block = k.scaled(frame.begin(), 1, BLOCK);
-          k.repeatWhileBelow(block, () => {
-            const pointer = (stream: number): Int => places[stream](block);
-            const count = k.minus(frame.argument('width'), k.times(block, BLOCK));
-            k.when(
-              count,
-              BLOCK,
-              () => mapBlock(pointer, count),
-              () => mapBlock(pointer),
-            );
-            k.advance(block, 1);
-            return k.scaled(frame.end(), 1, BLOCK);
-          });
-          k.advance(tokenInTile, 1);
-          k.when(k.minus(frame.argument('height'), 1), tokenInTile, () => {
-            k.set(tokenInTile, k.int(0));
-            k.advance(tile, 1);
-          });
-        },
-      );
+
+      const mapToken = (token: Int): void => {
+        const places = streams.map((stream, i) => locate(k, frame, stream, i, { token, tile, tokenInTile }));
+        const block = k.scaled(frame.begin(), 1, BLOCK);
+        const pointer = (stream: number, n: number): Int => places[stream](n > 0 ? k.plus(block, n) : block);
+        k.repeatWhileBelow(block, () => {
+          const left = k.minus(k.least(frame.argument('width'), frame.end()), k.times(block, BLOCK));
+          const map = (blocks: number, count?: Int) => (): void => {
+            mapBlocks(k, mapping, blocks, pointer, count);
+            k.advance(block, blocks);
+          };
+          k.when(left, BLOCK, map(1, left), twoAtOnce ? () => k.when(left, 2 * BLOCK, map(1), map(2)) : map(1));
+          return k.scaled(frame.end(), 1, BLOCK);
+        });
+        k.advance(tokenInTile, 1);
+        k.when(k.minus(frame.argument('height'), 1), tokenInTile, () => {
+          k.set(tokenInTile, k.int(0));
+          k.advance(tile, 1);
+        });
+      };
+      k.loop(() => frame.argument('tokens'), 1, mapToken);
     },
   };
 }

@@ -25,7 +25,7 @@ export interface Product {
 const LINE_BYTES = 64;
 
 /** Far enough to cover the wait for memory, and near enough that every stream's lines stay in the first cache. */
-const STREAM_PREFETCH_BYTES = T('PD', 2048);
+const STREAM_PREFETCH_BYTES = T('PD', 4096);
 
 /**
  * Records in a slice, which should fill most of the first cache. Float sums restart at each slice, with one tile as
@@ -192,7 +192,7 @@ export function tileTokens(
   if (users.every(({ layout, format }) => tokens <= tallestTile(target, layout, format, 1)))
     return { height: tokens, tiles: 1 };
   const tallest = Math.min(
-    T('H', 99),
+    users[0].format.corrections ? T('H', 6) : T('HF', 99),
     ...users.map(({ layout, format }) => tallestTile(target, sharedLayout(layout, format), format, 1)),
   );
   // Each tile loads the weights again, which costs about a quarter of a row.

@@ -14,15 +14,21 @@ export interface Block {
 export type Linkage =
   { readonly backend: 'native' } | { readonly backend: 'wasm'; readonly memory: WebAssembly.Memory };
 
+/** The part of a machine that every thread has. */
+export interface Caller {
+  link(address: number): KernelFunction;
+  /** Lets another thread have this core, if one is waiting for it. */
+  yieldCore?(): void;
+}
+
 /** Where kernels and their memory live. Addresses are the same in every thread. */
-export interface Machine {
+export interface Machine extends Caller {
   readonly linkage: Linkage;
   allocate(bytes: number): Block;
   /** The address of a caller's array, on a machine that can work on it where it lies. */
   addressOf?(array: Float32Array): number;
   /** Keeps code for good, and returns the address that `link` takes. */
   install(code: Code): number;
-  link(address: number): KernelFunction;
 }
 
 export const ALIGNMENT = 64;

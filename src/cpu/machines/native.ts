@@ -49,6 +49,7 @@ export function createNativeMachine(): Machine {
     linkage: { backend: 'native' },
     allocate,
     addressOf,
+    yieldCore: libc.func('int sched_yield()'),
 
     install({ bytes, entry }) {
       const address = Number(mmap(null, bytes.length, PROT_READ_WRITE, MAP_PRIVATE_ANONYMOUS, -1, 0));

@@ -6,7 +6,7 @@
  * Whoever finishes the last task opens the next stage. Nobody waits for a thread to arrive, only for tasks to end.
  */
 
-import type { KernelFunction } from '../machines/machine.js';
+import type { Caller, KernelFunction } from '../machines/machine.js';
 
 export const MAX_THREADS = 256;
 export const MAX_STAGE_TASKS = 0x7fff;
@@ -38,7 +38,9 @@ export const TASK_NUMBERS = 3;
 export const MAX_SCHEDULE = 1 << 19;
 
 /** How long an idle thread spins before it sleeps. Waking takes tens of microseconds. */
-const SPIN_MS = { caller: Number(process.env.SC ?? 0.1), worker: Number(process.env.SW ?? 0.2) };
+const LONGEST_SPIN_MS = Number(process.env.SW ?? 0.25);
+/** After this, an idle worker offers its core to any thread that wants it, which may be the one that it waits for. */
+const POLITE_AFTER_MS = Number(process.env.PA ?? 0.005);
 
 const CONTROL_WORDS = SPACING * (MAX_THREADS + 2);
 
@@ -50,13 +52,14 @@ const laneWord = (lane: number, word: number): number => SPACING * (MAX_THREADS 
 export class Board {
   readonly schedules: readonly Float64Array[];
   private readonly words: Int32Array;
+  private spinMs = LONGEST_SPIN_MS;
   private readonly kernels = new Map<number, KernelFunction>();
 
   constructor(
     memory: SharedArrayBuffer,
     private readonly thread: number,
     private readonly scratch: number,
-    private readonly link: (address: number) => KernelFunction,
+    private readonly caller: Caller,
     private readonly onFailure: (error: unknown) => void,
   ) {
     this.words = new Int32Array(memory, 0, CONTROL_WORDS);
@@ -179,7 +182,7 @@ export class Board {
   private kernel(address: number): KernelFunction {
     let kernel = this.kernels.get(address);
     if (!kernel) {
-      kernel = this.link(address);
+      kernel = this.caller.link(address);
       this.kernels.set(address, kernel);
     }
     return kernel;
@@ -190,12 +193,20 @@ export class Board {
     return Atomics.load(this.words, SPACING * this.thread + SIGNAL);
   }
 
+  /** Returns once the signal is no longer `seen`. */
   idle(seen: number): void {
+    const start = performance.now();
+    for (let waited = 0; waited < this.spinMs; waited = performance.now() - start) {
+      if (waited > POLITE_AFTER_MS && this.thread > 0) this.caller.yieldCore?.();
+      for (let i = 0; i < 100; i++) {
+        if (this.signal() === seen) continue;
+        this.spinMs = LONGEST_SPIN_MS;
+        return;
+      }
+    }
+    // A spin in vain may have kept another thread of ours off this core, so the next is shorter.
+    this.spinMs = Math.max(POLITE_AFTER_MS, this.spinMs / 2);
     const own = SPACING * this.thread;
-    const until = performance.now() + (this.thread === 0 ? SPIN_MS.caller : SPIN_MS.worker);
-    do {
-      for (let i = 0; i < 200; i++) if (this.signal() !== seen) return;
-    } while (performance.now() < until);
     Atomics.store(this.words, own + ASLEEP, 1);
     Atomics.wait(this.words, own + SIGNAL, seen);
     Atomics.store(this.words, own + ASLEEP, 0);

@@ -27,7 +27,7 @@ export class Pool {
 
   constructor(private readonly machine: Machine) {
     this.scratch = machine.allocate(SCRATCH.bytes);
-    this.board = new Board(this.memory, 0, this.scratch.address, machine.link, (error) => {
+    this.board = new Board(this.memory, 0, this.scratch.address, machine, (error) => {
       this.lastError = error;
     });
     this.lanes = this.board.schedules.map((schedule) => new Lane(machine, schedule));

@@ -1,7 +1,7 @@
 /** A thread of the pool. It never returns to its event loop, and ends with the process. */
 
 import { parentPort, workerData } from 'node:worker_threads';
-import type { Linkage } from '../machines/machine.js';
+import type { Caller, Linkage } from '../machines/machine.js';
 import { createNativeMachine } from '../machines/native.js';
 import { linkModule } from '../machines/wasm.js';
 import { ASYNC, Board, SYNC } from './board.js';
@@ -14,9 +14,9 @@ export interface WorkerSetup {
 }
 
 const { linkage, memory, thread, scratch } = workerData as WorkerSetup;
-const link =
-  linkage.backend === 'wasm' ? (address: number) => linkModule(linkage.memory, address) : createNativeMachine().link;
-const board = new Board(memory, thread, scratch, link, (error) => parentPort?.postMessage(error));
+const caller: Caller =
+  linkage.backend === 'wasm' ? { link: (address) => linkModule(linkage.memory, address) } : createNativeMachine();
+const board = new Board(memory, thread, scratch, caller, (error) => parentPort?.postMessage(error));
 
 parentPort?.postMessage('ready');
 for (;;) {
