@@ -1,10 +1,12 @@
 import { defineConfig } from 'vitest/config';
 
 // Tests run the built package as Node loads it, since worker threads cannot load TypeScript.
-const shared = { server: { deps: { external: [/\/dist\//] } }, testTimeout: 120_000 };
+const shared = { server: { deps: { external: [/\/dist\//] } }, testTimeout: 120_000, unstubEnvs: true };
 
 export default defineConfig({
   test: {
+    // The default leaves one core idle, which is half of a small machine.
+    maxWorkers: '100%',
     projects: [
       { test: { ...shared, name: 'unit', include: ['test/**/*.test.js'], exclude: ['test/outside/**'] } },
       { test: { ...shared, name: 'outside', include: ['test/outside/**/*.test.js'], testTimeout: 900_000 } },

@@ -1,0 +1,97 @@
+// What the package does to the process that it runs in. Each case has a process of its own.
+
+import { availableParallelism } from 'node:os';
+import { expect, test } from 'vitest';
+import { cpuQuota } from '../../dist/cpu/host.js';
+import { fromRoot, outputOf, runProgram, spawn } from '../support/process.js';
+import { instructionSets, onEachBackend } from '../support/targets.js';
+
+const onLinux = test.runIf(process.platform === 'linux');
+
+onEachBackend(
+  'idle threads sleep, and the process exits by itself once its calls are done',
+  (target) => {
+    const { idle, same, threads, fallbackReason } = runProgram('guest', target);
+    expect({ idle, same, threads, fallbackReason }).toEqual({ idle: true, same: true, threads: 16 });
+  },
+  [16],
+);
+
+onEachBackend(
+  'process.exit during a call exits cleanly',
+  (target) => {
+    expect(runProgram('exit-during-call', target)).toEqual({ exiting: true });
+  },
+  [3],
+);
+
+onEachBackend(
+  'a worker thread can run a layer, and be stopped in the middle',
+  (target) => {
+    expect(runProgram('in-worker', target)).toEqual({ same: true });
+  },
+  [3],
+);
+
+for (const failure of ['refused', 'dies']) {
+  onEachBackend(
+    `when a worker ${failure === 'dies' ? 'dies at its start' : 'is refused'}, one thread serves`,
+    (target) => {
+      expect(runProgram('no-workers', target, { failure })).toMatchObject({
+        same: true,
+        attemptsWithOneThread: 0,
+        threads: 1,
+        fallbackReason: expect.stringContaining('no threads here'),
+      });
+    },
+    [3],
+  );
+}
+
+test('workers start under `node --input-type=module --eval`', () => {
+  const script = `
+    import { createFFN } from 'swiglu';
+    import { once } from 'node:events';
+    const layer = await createFFN({ dModel: 256, threads: 2 });
+    await layer.forward(new Float32Array(600 * 256));
+    await once(process, 'beforeExit');
+    console.log(layer.info.threads);`;
+  expect(outputOf(spawn(process.execPath, ['--input-type=module', '--eval', script], { cwd: fromRoot('') }))).toBe(
+    '2\n',
+  );
+});
+
+onLinux('by default, no more threads are used than the process has cores', () => {
+  expect(runProgram('guest', {}).threads).toBeLessThanOrEqual(availableParallelism());
+  const core = /list: (\d+)/.exec(outputOf(spawn('taskset', ['-cp', `${process.pid}`])))[1];
+  expect(runProgram('guest', {}, {}, ['taskset', '-c', core]).threads).toBe(1);
+});
+
+test.each([
+  ['version 2', '0::/', { 'cpu.max': '400000 100000' }, 4],
+  ['version 2, unlimited', '0::/', { 'cpu.max': 'max 100000' }, Infinity],
+  ["a parent's tighter limit", '0::/a/b', { 'a/b/cpu.max': '800000 100000', 'a/cpu.max': '150000 100000' }, 1.5],
+  [
+    'version 1',
+    '4:cpu,cpuacct:/docker/1',
+    { 'cpu,cpuacct/cpu.cfs_quota_us': '200000', 'cpu,cpuacct/cpu.cfs_period_us': '100000' },
+    2,
+  ],
+  ['version 1, unlimited', '4:cpu:/', { 'cpu/cpu.cfs_quota_us': '-1', 'cpu/cpu.cfs_period_us': '100000' }, Infinity],
+  ['no control groups', '', {}, Infinity],
+])("a container's CPU quota is found: %s", (_, membership, files, cores) => {
+  const read = (path) =>
+    `${path === '/proc/self/cgroup' ? membership : (files[path.replace('/sys/fs/cgroup/', '')] ?? '')}\n`;
+  expect(cpuQuota(read)).toBe(cores);
+});
+
+test.runIf(process.platform === 'linux' && instructionSets[0].backend === 'native')(
+  'no page is writable and executable at once, and importing makes none',
+  () => {
+    const [WRITE, EXECUTE] = [2, 4];
+    const { onImport, protections } = runProgram('page-protections', { backend: 'native', threads: 1 });
+    expect(onImport).toBe(0);
+    expect(protections.some((bits) => bits & EXECUTE)).toBe(true);
+    expect(protections.filter((bits) => bits & EXECUTE && bits & WRITE)).toEqual([]);
+  },
+);
