@@ -110,6 +110,15 @@ export class Builder {
     this.effect('endIf', []);
   }
 
+  /**
+   * Keeps the updates that `body` makes to variables next to the loads that feed them. An engine that schedules for
+   * itself would do all of a block's loads first, and spill them. A branch that is always taken ends its block.
+   */
+  fenced(body: () => void): void {
+    if (this.target.reschedules) this.when(this.int(0), this.parameter(0), body);
+    else body();
+  }
+
   /** Runs `body` once, then again while `variable` is below what `body` returns. */
   repeatWhileBelow(variable: Int, body: () => Scalar): void {
     this.effect('loop', []);

@@ -96,7 +96,7 @@ export interface Instruction {
   readonly address?: Address;
 }
 
-/** Every kernel takes this many integers and returns nothing. */
+/** Every kernel takes this many integers, of which the first is never 0, and returns nothing. */
 export const PARAMETER_COUNT = 4;
 
 /** What kernels may ask about the machine. They never ask for its name. */
@@ -109,6 +109,8 @@ export interface Capabilities {
   readonly dotBf16: boolean;
   readonly loadHalves: boolean;
   readonly prefetch: boolean;
+  /** Whether another compiler orders the instructions after ours. */
+  readonly reschedules: boolean;
 }
 
 export interface Code {

@@ -1,6 +1,6 @@
 /** The machine's limits, measured with the same compiler and threads that layers use. */
 
-import { at, bits, range } from '../compiler/builder.js';
+import { at, type Builder, range } from '../compiler/builder.js';
 import type { Vector } from '../compiler/ir.js';
 import { type BackendOptions, threadCount } from './backend.js';
 import type { Engine } from './engine.js';
@@ -17,7 +17,7 @@ const WARM_UP_MS = 30;
 const MEASURE_MS = 60;
 
 /** Independent sums, enough to cover the latency of two multipliers. */
-const CHAINS = 12;
+const MOST_CHAINS = 16;
 /** A core fetches fastest along several streams at once. */
 const STREAMS = 4;
 const UNIT_BYTES = 16384;
@@ -47,34 +47,46 @@ async function time(
   return times.sort((a, b) => a - b)[times.length >> 1] / 1000;
 }
 
+type Step = (k: Builder, sum: Vector, a: Vector, b: Vector) => Vector;
+
+/** Each way to multiply and add, with its products for each lane. */
+const STEPS: Record<string, [number, Step]> = {
+  f32: [1, (k, sum, a, b) => k.fma(a, b, sum)],
+  bf16: [2, (k, sum, a, b) => k.accumulate('dotBf16', sum, a, b)],
+  bytes: [4, (k, sum, a, b) => k.accumulate('dotBytes', sum, a, b)],
+  bytePairs: [4, (k, sum, a, b) => k.binary('addShorts', sum, k.binary('dotBytePairs', a, b))],
+  shorts: [2, (k, sum, a, b) => k.binary('addInt', sum, k.binary('dotShorts', a, b))],
+};
+
 /** Operations a second, a multiply and an add being two, with the best instruction for this arithmetic. */
 export async function measurePeak(options: Where & { compute: Compute }): Promise<number> {
   const { engine } = selectEngine(options.backend);
-  const { lanes, dotBf16, integerDot } = engine.target;
+  const { lanes, dotBf16, integerDot, vectorRegisters } = engine.target;
   const kind = options.compute === 'int8' ? integerDot : options.compute === 'bf16' && dotBf16 ? 'bf16' : 'f32';
-  const chains = Math.min(CHAINS, engine.target.vectorRegisters - 3);
+  const [products, step] = STEPS[kind];
+  const chains = Math.min(MOST_CHAINS, vectorRegisters - 4);
   const kernel: Kernel = {
     key: `peak ${kind}`,
     names: [],
     build(k, frame) {
-      const factor = k.vector(bits(0x3c003c00));
-      // Multiplying the sum itself keeps an engine from lifting the product out of the loop.
-      const steps = {
-        f32: (sum: Vector) => k.fma(sum, factor, sum),
-        bf16: (sum: Vector) => k.accumulate('dotBf16', sum, factor, factor),
-        bytes: (sum: Vector) => k.accumulate('dotBytes', sum, factor, factor),
-        bytePairs: (sum: Vector) => k.binary('addShorts', sum, k.binary('dotBytePairs', sum, factor)),
-        shorts: (sum: Vector) => k.binary('addInt', sum, k.binary('dotShorts', sum, factor)),
-      };
+      const scratch = frame.scratch();
       const sums = range(chains).map((i) => k.vector(i + 1));
-      eachInTask(k, frame, 2, () => {
-        for (const sum of [...sums, ...sums]) k.set(sum, steps[kind](sum));
+      const factors = [k.vector(0.01), k.vector(0.02)];
+      k.store(at(scratch), k.vector(0.03));
+      const round = (): void => {
+        for (let i = 0; i < chains; i += 2) {
+          // Read from memory, so that no engine lifts the products out of the loop.
+          const x = k.broadcast(at(scratch, (2 * i) % k.vectorBytes));
+          for (const [n, factor] of factors.entries()) k.set(sums[i + n], step(k, sums[i + n], factor, x));
+        }
+      };
+      eachInTask(k, frame, 4, () => {
+        for (const _ of range(4)) k.fenced(round);
       });
-      for (const [i, sum] of sums.entries()) k.store(at(frame.scratch(), i * k.vectorBytes), sum);
+      for (const [i, sum] of sums.entries()) k.store(at(scratch, i * k.vectorBytes), sum);
     },
   };
   const [units, rounds] = [64 * threadCount(options.threads), 8192];
-  const products = { f32: 1, bf16: 2, shorts: 2, bytes: 4, bytePairs: 4 }[kind];
   return (
     (2 * products * lanes * chains * units * rounds) /
     (await time(engine, options, kernel, {}, units, rounds, 2 * rounds))
@@ -92,7 +104,7 @@ const readKernel: Kernel<'start'> = {
     const sums = streams.map(() => k.vector(0));
     k.loop(length, 64, () => {
       for (const [i, stream] of streams.entries()) {
-        k.prefetch(at(stream, 1024), 1);
+        k.prefetch(at(stream, 4096), 1);
         for (let offset = 0; offset < 64; offset += k.vectorBytes)
           k.set(sums[i], k.or(sums[i], k.load(at(stream, offset))));
         k.advance(stream, 64);

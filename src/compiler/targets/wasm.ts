@@ -144,13 +144,14 @@ function moduleText(instructions: readonly Instruction[]): string {
 export const wasmTarget: Target = {
   name: 'simd128',
   lanes: 4,
-  // Of x86-64's sixteen, engines keep one or two for themselves, and an unfused product needs one more.
-  vectorRegisters: 13,
+  // Of x86-64's sixteen, engines keep up to three for themselves, and an unfused product needs one more.
+  vectorRegisters: 12,
   pointerBytes: 4,
   integerDot: 'shorts',
   dotBf16: false,
   loadHalves: false,
   prefetch: false,
+  reschedules: true,
   compile(instructions) {
     const text = moduleText(instructions);
     return { bytes: assemble(text), entry: 0, listing: () => text };

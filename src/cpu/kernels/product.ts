@@ -9,8 +9,6 @@ import { eachInTask, type Frame, type Kernel, SCRATCH } from './kernel.js';
 import { panelWidth } from './panel.js';
 import { multiplyTile, SUM_ROW_BYTES, tallestTile } from './tile.js';
 
-export const T = (name: string, value: number): number => Number(process.env[name] ?? value);
-
 const NAMES = ['weights', 'outputBytes', 'records', 'tokens', 'tiles', 'sums', 'prefetchStep'] as const;
 type ProductFrame = Frame<(typeof NAMES)[number]>;
 
@@ -25,13 +23,13 @@ export interface Product {
 const LINE_BYTES = 64;
 
 /** Far enough to cover the wait for memory, and near enough that every stream's lines stay in the first cache. */
-const STREAM_PREFETCH_BYTES = T('PD', 4096);
+const STREAM_PREFETCH_BYTES = 4096;
 
 /**
  * Records in a slice, which should fill most of the first cache. Float sums restart at each slice, with one tile as
  * with many, and that also keeps the rounding error of a long sum small.
  */
-const sliceRecords = ({ compute }: ActivationFormat): number => (compute === 'f32' ? T('SF', 8) : T('SI', 16));
+const sliceRecords = ({ compute }: ActivationFormat): number => (compute === 'f32' ? 8 : 16);
 
 /** What many tiles read. Where weights take work to decode, a slice is first unpacked, once for all of them. */
 export function sharedLayout(layout: Layout, { compute }: ActivationFormat): Layout {
@@ -79,7 +77,9 @@ function streamOnce(k: Builder, frame: ProductFrame, { layout, format, height }:
   const width = panelWidth(k);
   const output = frame.begin();
   // A low tile takes two panels at once, to have enough independent sums and memory streams.
-  for (const count of height <= tallestTile(k.target, layout, format, 2) && T('TWO', 1) ? [2, 1] : [1]) {
+  for (const count of height <= Math.min(tallestTile(k.target, layout, format, 2), format.corrections ? 4 : height)
+    ? [2, 1]
+    : [1]) {
     const limit = (): Int => k.minus(k.plus(frame.end(), width), (count - 1) * width);
     const pastFirst = k.plus(output, width);
     k.when(pastFirst, limit(), () =>
@@ -89,8 +89,7 @@ function streamOnce(k: Builder, frame: ProductFrame, { layout, format, height }:
         const tokens = frame.argument('tokens');
         const prefetch = (part: number, parts: number, bytes: number): void =>
           shareOfLines(part, parts, bytes, (offset) => {
-            if (STREAM_PREFETCH_BYTES)
-              for (const panel of panels) k.prefetch(at(panel, offset + STREAM_PREFETCH_BYTES), T('PL', 1));
+            for (const panel of panels) k.prefetch(at(panel, offset + STREAM_PREFETCH_BYTES), 1);
           });
         const tile = { layout, format, height, panels, sums, tokens, prefetch };
         const allRecords = (): Int => frame.argument('records');
@@ -178,6 +177,12 @@ export function productKernel(product: Product): Kernel<(typeof NAMES)[number]> 
   };
 }
 
+/**
+ * An integer tile ends each group with a burst of scaling, which the next group's products overlap only if it is
+ * short. Six tokens reach 78% of the peak, where twelve reach 65%.
+ */
+const BEST_INTEGER_HEIGHT = 6;
+
 export interface Tiling {
   readonly height: number;
   readonly tiles: number;
@@ -192,7 +197,7 @@ export function tileTokens(
   if (users.every(({ layout, format }) => tokens <= tallestTile(target, layout, format, 1)))
     return { height: tokens, tiles: 1 };
   const tallest = Math.min(
-    users[0].format.corrections ? T('H', 6) : T('HF', 99),
+    users.some(({ format }) => format.corrections) ? BEST_INTEGER_HEIGHT : Infinity,
     ...users.map(({ layout, format }) => tallestTile(target, sharedLayout(layout, format), format, 1)),
   );
   // Each tile loads the weights again, which costs about a quarter of a row.

@@ -57,10 +57,12 @@ function multiply(
   totals: Vector[][],
   add: (total: Vector, weight: Vector, x: Vector) => Vector,
 ): void {
-  for (const [token, row] of totals.entries()) {
-    const x = tokenField(k, tile, token, 4 * step);
-    for (const [vector, total] of row.entries()) k.set(total, add(total, weights[vector], x));
-  }
+  k.fenced(() => {
+    for (const [token, row] of totals.entries()) {
+      const x = tokenField(k, tile, token, 4 * step);
+      for (const [vector, total] of row.entries()) k.set(total, add(total, weights[vector], x));
+    }
+  });
 }
 
 function floatTile(k: Builder, tile: Tile): void {

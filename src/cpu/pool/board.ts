@@ -38,9 +38,9 @@ export const TASK_NUMBERS = 3;
 export const MAX_SCHEDULE = 1 << 19;
 
 /** How long an idle thread spins before it sleeps. Waking takes tens of microseconds. */
-const LONGEST_SPIN_MS = Number(process.env.SW ?? 0.25);
+const LONGEST_SPIN_MS = 0.25;
 /** After this, an idle worker offers its core to any thread that wants it, which may be the one that it waits for. */
-const POLITE_AFTER_MS = Number(process.env.PA ?? 0.005);
+const POLITE_AFTER_MS = 0.005;
 
 const CONTROL_WORDS = SPACING * (MAX_THREADS + 2);
 

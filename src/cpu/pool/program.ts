@@ -34,7 +34,7 @@ export interface Step {
 
 /** Handing work to another thread costs a few cache misses, and each task a few calls. */
 const MIN_SHARE_NANOSECONDS = 1200;
-const MIN_TASK_NANOSECONDS = Number(process.env.MT ?? 2500);
+const MIN_TASK_NANOSECONDS = 5000;
 
 interface Stage {
   readonly shareEnds: number[];

@@ -33,6 +33,7 @@ function x86(name: string, lanes: 8 | 16, extras: readonly Feature[]): X86Target
     dotBf16: extras.includes('avx512bf16'),
     loadHalves: true,
     prefetch: true,
+    reschedules: false,
   };
   const wide: Feature[] = lanes === 16 ? ['avx512f', 'avx512dq', 'avx512bw', 'avx512vl'] : [];
   const features: Feature[] = ['avx2', 'fma', 'f16c', ...wide, ...extras];
