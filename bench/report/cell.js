@@ -2,6 +2,9 @@
 
 import { isPeer, PROGRAMS } from '../race/peers.js';
 
+/** Beyond noise. It happens when our threads are kept on one core while the ceilings are measured. */
+const SUSPECT_LIMIT = 1.2;
+
 const fastestOf = (entries) => entries.filter(({ ms }) => ms).sort((a, b) => a.ms - b.ms)[0];
 
 /** Each part is missing if nobody that it needs was timed. */
@@ -36,6 +39,7 @@ export function describeCell(cell, verbose) {
     share && `${formatShare(share).padStart(4)} of ${cell.limit.bound.padEnd(10)}`,
     ratio && formatRatio(ratio).padStart(6),
     peer && `${formatMs(peer.ms).padStart(7)} ms ${formatEntrant(peer)}`,
+    peer?.ms < cell.limit?.ms / SUSPECT_LIMIT && '(the peer beat the limit, so the ceilings were measured too low)',
   ];
   const details = cell.entries
     .filter(({ failure }) => verbose || failure)

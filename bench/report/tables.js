@@ -77,7 +77,7 @@ function groupsByType(cells) {
   const quantised = cells.filter(({ type }) => !isFloat(type));
   return [
     ...types.map((type) => [type, cells.filter((cell) => cell.type === type)]),
-    ...(quantised.length && quantised.length < cells.length ? [['quantised', quantised]] : []),
+    ...(types.some(isFloat) && types.filter((type) => !isFloat(type)).length > 1 ? [['quantised', quantised]] : []),
     ['all', cells],
   ];
 }
