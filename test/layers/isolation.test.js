@@ -101,6 +101,18 @@ for (const [name, create] of Object.entries(layers)) {
   });
 }
 
+onEveryTarget(
+  'every thread treats subnormals alike',
+  async (target) => {
+    const weights = randomWeights(128, 256);
+    weights.down.data = weights.down.data.map((value) => value * 1e-38);
+    const x = randomValues(1000 * 128, 1);
+    const expected = (await target.createFFN({ weights, threads: 1 })).forwardSync(x);
+    expectSameBits(await (await target.createFFN({ weights })).forward(x), expected);
+  },
+  { threads: [16] },
+);
+
 onEveryTarget('no variant swallows a NaN', async (target) => {
   for (const variant of VARIANTS) {
     const layer = await target.createFFN({ dModel: 9, variant });

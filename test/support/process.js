@@ -17,7 +17,7 @@ export const spawn = (program, args, options) =>
 
 /** The standard output of a process that must succeed. */
 export function outputOf({ status, signal, error, stdout, stderr }) {
-  expect({ status, signal, error }, stderr).toEqual({ status: 0, signal: null, error: undefined });
+  expect({ status, signal, error }, `${stdout}${stderr}`).toEqual({ status: 0, signal: null, error: undefined });
   return stdout;
 }
 
