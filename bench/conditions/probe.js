@@ -3,7 +3,7 @@
 import { readFileSync, writeFileSync } from 'node:fs';
 import { readFloats } from '../weights/read.js';
 
-const importSwiglu = () => import('../../dist/index.js');
+const importSwiglu = () => import('../../dist/bundle/index.js');
 
 function statusBytes(field) {
   return 1024 * Number(readFileSync('/proc/self/status', 'utf8').match(new RegExp(`^${field}:\\s*(\\d+)`, 'm'))[1]);

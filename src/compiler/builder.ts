@@ -20,10 +20,26 @@ import type {
 export type Lanes = Vector | Constant | number;
 export type Scalar = Int | number;
 
-export const bits = (...words: number[]): Constant => ({ kind: 'constant', words: words.map((word) => word >>> 0) });
-export const floatBits = (value: number): number => new Uint32Array(Float32Array.of(value).buffer)[0];
+const constants = new Map<number | string, Constant>();
+
+/** Equal constants are the same object. */
+export function bits(...words: number[]): Constant {
+  const key = words.length === 1 ? words[0] | 0 : words.join();
+  const constant = constants.get(key) ?? { kind: 'constant', words };
+  constants.set(key, constant);
+  return constant;
+}
+
+const oneFloat = new Float32Array(1);
+const oneWord = new Int32Array(oneFloat.buffer);
+
+export function floatBits(value: number): number {
+  oneFloat[0] = value;
+  return oneWord[0];
+}
+
 export const at = (base: Int, offset = 0): Address => ({ base, offset });
-export const range = (count: number): number[] => Array.from({ length: count }, (_, i) => i);
+export const range = (count: number): number[] => [...Array(count).keys()];
 
 const asOperand = (value: Lanes): Operand => (typeof value === 'number' ? bits(floatBits(value)) : value);
 
@@ -37,7 +53,7 @@ export class Builder {
   }
 
   private effect(op: Op, inputs: Operand[], address?: Address): void {
-    this.instructions.push({ op, inputs, address });
+    this.instructions.push({ op, result: undefined, inputs, address });
   }
 
   private value<R extends Register>(kind: R['kind'], op: Op, inputs: Operand[], address?: Address): R {
@@ -60,9 +76,9 @@ export class Builder {
   set<R extends Register>(variable: R, value: R): void {
     const last = this.instructions[this.instructions.length - 1];
     if (last.result === value && value.id === this.instructions.length - 1 && last.inputs.lastIndexOf(variable) <= 0) {
-      this.instructions[value.id] = { ...last, result: variable };
+      this.instructions[value.id] = { op: last.op, result: variable, inputs: last.inputs, address: last.address };
     } else {
-      this.instructions.push({ op: 'move', result: variable, inputs: [value] });
+      this.instructions.push({ op: 'move', result: variable, inputs: [value], address: undefined });
     }
   }
 

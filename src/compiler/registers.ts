@@ -1,61 +1,66 @@
 /** Linear-scan register allocation. Nothing is ever spilled: a kernel that does not fit is a fault in its tiling. */
 
-import { type Instruction, isRegister, type Register } from './ir.js';
+import type { Instruction, Register } from './ir.js';
 
-const registersOf = ({ result, inputs, address }: Instruction): Register[] =>
-  [result, address?.base, ...inputs].filter(isRegister);
-
-/** For each instruction, the registers that are not needed after it. */
-function lastUses(instructions: readonly Instruction[]): Register[][] {
-  const first = new Map<Register, number>();
-  const last = new Map<Register, number>();
-  const loopStarts: number[] = [];
-  instructions.forEach((instruction, position) => {
-    for (const register of registersOf(instruction)) {
-      if (!first.has(register)) first.set(register, position);
-      last.set(register, position);
+/** By id, the position after which each register is not needed. */
+function lastUses(instructions: readonly Instruction[]): number[] {
+  const last: number[] = [];
+  const born: Register[] = [];
+  const loops: { start: number; older: number }[] = [];
+  for (let position = 0; position < instructions.length; position++) {
+    const { op, result, inputs, address } = instructions[position];
+    for (let i = 0; i < inputs.length; i++) {
+      const { id } = inputs[i] as Register;
+      if (id !== undefined) last[id] = position;
     }
-    if (instruction.op === 'loop') loopStarts.push(position);
-    if (instruction.op === 'repeatIfLess') {
+    if (address) last[address.base.id] = position;
+    if (result) {
+      if (last[result.id] === undefined) born.push(result);
+      last[result.id] = position;
+    }
+    if (op === 'loop') loops.push({ start: position, older: born.length });
+    else if (op === 'repeatIfLess') {
       // What comes from outside a loop is needed again in its next round.
-      const start = loopStarts.pop() as number;
-      for (const [register, born] of first) {
-        if (born > start) break;
-        if ((last.get(register) as number) > start) last.set(register, position);
-      }
+      const { start, older } = loops.pop() as (typeof loops)[number];
+      for (let i = 0; i < older; i++) if (last[born[i].id] > start) last[born[i].id] = position;
     }
-  });
-  const ending = instructions.map((): Register[] => []);
-  for (const [register, position] of last) ending[position].push(register);
-  return ending;
+  }
+  return last;
+}
+
+export interface Allocation {
+  /** By id. */
+  readonly numbers: readonly number[];
+  /** How many of each kind were used, from the front of those available. */
+  readonly used: Record<Register['kind'], number>;
 }
 
 /** Gives each virtual register one of `available`, the earliest that is free. */
 export function allocateRegisters(
   instructions: readonly Instruction[],
   available: Record<Register['kind'], readonly number[]>,
-): Map<Register, number> {
-  const assigned = new Map<Register, number>();
-  const busy = { int: new Set<number | undefined>(), vector: new Set<number | undefined>() };
-  lastUses(instructions).forEach((ending, position) => {
+): Allocation {
+  const last = lastUses(instructions);
+  const numbers: number[] = [];
+  const used = { int: 0, vector: 0 };
+  /** By physical register, the position of its last use so far. */
+  const busyUntil = { int: [] as number[], vector: [] as number[] };
+  for (let position = 0; position < instructions.length; position++) {
     const { op, result, inputs } = instructions[position];
-    let inherited: Register | undefined;
-    if (result && !assigned.has(result)) {
-      const [first] = inputs;
-      const spent = isRegister(first) && first.kind === result.kind && ending.includes(first);
-      inherited = spent && inputs.lastIndexOf(first) === 0 ? first : undefined;
-      const register = inherited
-        ? assigned.get(inherited)
-        : available[result.kind].find((r) => !busy[result.kind].has(r));
-      if (register === undefined) {
-        throw new Error(
-          `a kernel needs more than ${available[result.kind].length} ${result.kind} registers at '${op}'`,
-        );
-      }
-      assigned.set(result, register);
-      busy[result.kind].add(register);
+    if (!result || numbers[result.id] !== undefined) continue;
+    const { kind, id } = result;
+    const [choices, busy] = [available[kind], busyUntil[kind]];
+    const first = inputs[0] as Register | undefined;
+    if (first?.kind === kind && last[first.id] === position && inputs.lastIndexOf(first) === 0) {
+      numbers[id] = numbers[first.id];
+    } else {
+      let choice = 0;
+      while (busy[choices[choice]] >= position) choice++;
+      if (choice === choices.length) throw new Error(`a kernel needs more than ${choice} ${kind} registers at '${op}'`);
+      numbers[id] = choices[choice];
+      used[kind] = Math.max(used[kind], choice + 1);
     }
-    for (const register of ending) if (register !== inherited) busy[register.kind].delete(assigned.get(register));
-  });
-  return assigned;
+    busy[numbers[id]] = last[id];
+  }
+  return { numbers, used };
 }

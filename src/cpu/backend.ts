@@ -12,7 +12,7 @@ import { floatsOf } from './machines/machine.js';
 import { unpackMatrix } from './matrix.js';
 import { logitsPass, mixturePass } from './mixture.js';
 import { type Pass, runAsync, runSync } from './pass.js';
-import { MAX_THREADS } from './pool/board.js';
+import { MAX_THREADS } from './pool/presence.js';
 import { type CpuBackend, selectEngine } from './select.js';
 
 export interface BackendOptions extends Precision {

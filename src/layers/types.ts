@@ -1,3 +1,5 @@
+/// <reference lib="esnext.disposable" preserve="true" />
+
 /** The public shapes of data and layers. */
 
 import type { Split } from '../formats/views.js';

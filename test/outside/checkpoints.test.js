@@ -36,7 +36,7 @@ async function pytorch(python, model, names) {
     async expectCommand(source, name) {
       const { layer, dModel } = (await listFFNs(source)).find((listed) => listed.name === name);
       const options = ['--layer', `${layer}`, '--input', 'x.npy', '--output', 'y.npy'];
-      await run(process.execPath, [inRepository('dist/cli/main.js'), 'run', source, ...options], { cwd: folder });
+      await run(process.execPath, [inRepository('dist/bundle/cli.js'), 'run', source, ...options], { cwd: folder });
       expectAccurate(readNpy(Float32Array, folder, 'y.npy'), expected(name), dModel, { label: name });
     },
   };

@@ -21,7 +21,7 @@ export function outputOf({ status, signal, error, stdout, stderr }) {
   return stdout;
 }
 
-export const swiglu = (...args) => spawn(process.execPath, [fromRoot('dist/cli/main.js'), ...args]);
+export const swiglu = (...args) => spawn(process.execPath, [fromRoot('dist/bundle/cli.js'), ...args]);
 export const swigluJson = (...args) => JSON.parse(outputOf(swiglu(...args, '--json')));
 
 /** Runs a file of test/support/programs with a target's options, and returns the JSON that it prints. */

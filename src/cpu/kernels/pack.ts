@@ -10,16 +10,31 @@ import { panelWidth, type Strip, stripsAt } from './panel.js';
 /** The kernel reads whole words, so up to this much past the last row. */
 export const PACK_OVERREAD = 3;
 
+/** No run of bits in any type crosses a word, so neither does a move. */
 interface BitMove {
   readonly from: number;
   readonly to: number;
+  readonly width: number;
+  /** Whether the top bit is inverted, which makes a signed number unsigned. */
   readonly flip: boolean;
 }
 
-const positions = (runs: readonly BitRun[]): number[] =>
-  runs.flatMap(([position, width]) => range(width).map((bit) => position + bit));
+/** Lines up two lists of runs of the same total width. */
+function pairRuns(sources: readonly BitRun[], targets: readonly BitRun[], start: number, signed: boolean): BitMove[] {
+  const moves: BitMove[] = [];
+  for (let s = 0, t = 0, sourceUsed = 0, targetUsed = 0; s < sources.length; ) {
+    const width = Math.min(sources[s][1] - sourceUsed, targets[t][1] - targetUsed);
+    const [from, to] = [start + sources[s][0] + sourceUsed, targets[t][0] + targetUsed];
+    sourceUsed = (sourceUsed + width) % sources[s][1];
+    targetUsed = (targetUsed + width) % targets[t][1];
+    if (sourceUsed === 0) s++;
+    if (targetUsed === 0) t++;
+    moves.push({ from, to, width, flip: signed && s === sources.length });
+  }
+  return moves;
+}
 
-/** Where each bit of a header or record comes from, counted from the start of the stored block or blocks. */
+/** Where the bits of a header or record come from, counted from the start of the stored block or blocks. */
 function bitMoves(type: TypeName, layout: Layout, section: PackedField['section'], firstInput: number): BitMove[] {
   const { blockSize, blockBytes } = weightTypes[type];
   const fields = [layout.element, ...layout.scale, ...layout.offset].filter((field) => field.section === section);
@@ -27,12 +42,7 @@ function bitMoves(type: TypeName, layout: Layout, section: PackedField['section'
     range(Math.ceil(BLOCK / field.span)).flatMap((n) => {
       const i = firstInput + n * field.span;
       const block = 8 * blockBytes * Math.floor(i / blockSize);
-      const sources = positions(field.stored.bits(i % blockSize));
-      return positions(field.bits(i)).map((to, bit) => ({
-        from: block + sources[bit],
-        to,
-        flip: field.stored.encoding === 'signed' && bit === sources.length - 1,
-      }));
+      return pairRuns(field.stored.bits(i % blockSize), field.bits(i), block, field.stored.encoding === 'signed');
     }),
   );
 }
@@ -46,15 +56,15 @@ function moveSection(
   word: (n: number) => Vector,
 ): void {
   const units = new Map<number, { flips: number; parts: Map<number, { from: number; to: number; mask: number }> }>();
-  for (const { from, to, flip } of moves) {
+  for (const { from, to, width, flip } of moves) {
     const { bit } = strip.unit(section, to);
     const unit = units.get(to - bit) ?? { flips: 0, parts: new Map() };
     units.set(to - bit, unit);
     const key = 64 * (from >> 5) + (from & 31) - bit;
     const part = unit.parts.get(key) ?? { from, to: bit, mask: 0 };
     unit.parts.set(key, part);
-    part.mask |= 1 << bit;
-    if (flip) unit.flips |= 1 << bit;
+    part.mask |= (2 ** width - 1) << bit;
+    if (flip) unit.flips |= 1 << (bit + width - 1);
   }
   for (const [position, { flips, parts }] of units) {
     let all: Vector | undefined;

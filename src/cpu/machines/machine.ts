@@ -1,4 +1,5 @@
 import type { Code } from '../../compiler/ir.js';
+import type { Cores } from './cores.js';
 
 export type KernelFunction = (args: number, begin: number, end: number, scratch: number) => void;
 
@@ -17,8 +18,7 @@ export type Linkage =
 /** The part of a machine that every thread has. */
 export interface Caller {
   link(address: number): KernelFunction;
-  /** Lets another thread have this core, if one is waiting for it. */
-  yieldCore?(): void;
+  readonly cores?: Cores;
 }
 
 /** Where kernels and their memory live. Addresses are the same in every thread. */

@@ -2,6 +2,7 @@
 
 import { createRequire } from 'node:module';
 import type Koffi from 'koffi';
+import { linuxCores } from './cores.js';
 import { ALIGNMENT, type Block, type KernelFunction, type Machine, roundUp } from './machine.js';
 
 // Linux's values.
@@ -28,7 +29,7 @@ export function createNativeMachine(): Machine {
   /** Weights are ordinary array buffers, so that the garbage collector knows their size. */
   function allocate(size: number): Block {
     // Huge pages are several times quicker to fill. Slack that is never touched takes no memory.
-    const alignment = size >= HUGE_PAGE_BYTES / 2 ? HUGE_PAGE_BYTES : ALIGNMENT;
+    const alignment = size >= 4 * HUGE_PAGE_BYTES ? HUGE_PAGE_BYTES : ALIGNMENT;
     const whole = new Uint8Array(size + alignment);
     const start = addressOf(whole);
     const address = roundUp(start, alignment);
@@ -49,7 +50,7 @@ export function createNativeMachine(): Machine {
     linkage: { backend: 'native' },
     allocate,
     addressOf,
-    yieldCore: libc.func('int sched_yield()'),
+    cores: linuxCores(libc),
 
     install({ bytes, entry }) {
       const address = Number(mmap(null, bytes.length, PROT_READ_WRITE, MAP_PRIVATE_ANONYMOUS, -1, 0));

@@ -7,8 +7,8 @@
  */
 
 import type { Caller, KernelFunction } from '../machines/machine.js';
+import { PRESENCE_WORDS, Presence, SPACING } from './presence.js';
 
-export const MAX_THREADS = 256;
 export const MAX_STAGE_TASKS = 0x7fff;
 
 /** One job of each kind can run at a time. Thread 0, the caller, works on the first kind only. */
@@ -16,12 +16,7 @@ export const SYNC = 0;
 export const ASYNC = 1;
 export type LaneIndex = typeof SYNC | typeof ASYNC;
 
-// Words that different threads write are two cache lines apart, as lines are fetched in pairs.
-const SPACING = 32;
-// A thread's words start with its share in each lane.
-const SIGNAL = 2;
-const ASLEEP = 3;
-// A lane's words.
+// A lane's words. A thread's share in a lane is the word of that number among the thread's own.
 const REMAINING = 0;
 const STAGE = 1;
 const SEATS = 2;
@@ -37,22 +32,17 @@ export const FIRST_STAGE = 1;
 export const TASK_NUMBERS = 3;
 export const MAX_SCHEDULE = 1 << 19;
 
-/** How long an idle thread spins before it sleeps. Waking takes tens of microseconds. */
-const LONGEST_SPIN_MS = 0.25;
-/** After this, an idle worker offers its core to any thread that wants it, which may be the one that it waits for. */
-const POLITE_AFTER_MS = 0.005;
-
-const CONTROL_WORDS = SPACING * (MAX_THREADS + 2);
+const CONTROL_WORDS = PRESENCE_WORDS + 2 * SPACING;
 
 export const createBoardMemory = (): SharedArrayBuffer => new SharedArrayBuffer(4 * CONTROL_WORDS + 16 * MAX_SCHEDULE);
 
-const laneWord = (lane: number, word: number): number => SPACING * (MAX_THREADS + lane) + word;
+const laneWord = (lane: number, word: number): number => PRESENCE_WORDS + SPACING * lane + word;
 
 /** One thread's view of the board. */
 export class Board {
+  readonly presence: Presence;
   readonly schedules: readonly Float64Array[];
   private readonly words: Int32Array;
-  private spinMs = LONGEST_SPIN_MS;
   private readonly kernels = new Map<number, KernelFunction>();
 
   constructor(
@@ -63,6 +53,7 @@ export class Board {
     private readonly onFailure: (error: unknown) => void,
   ) {
     this.words = new Int32Array(memory, 0, CONTROL_WORDS);
+    this.presence = new Presence(this.words, thread, caller.cores);
     this.schedules = [SYNC, ASYNC].map(
       (lane) => new Float64Array(memory, 4 * CONTROL_WORDS + 8 * MAX_SCHEDULE * lane, MAX_SCHEDULE),
     );
@@ -105,7 +96,7 @@ export class Board {
     if (seats === 0) {
       Atomics.store(words, laneWord(lane, RUNNING), 0);
       if (lane === ASYNC) Atomics.notify(words, laneWord(lane, RUNNING));
-      else this.wake(0);
+      else this.presence.wake(0);
       return;
     }
     words[laneWord(lane, STAGE)] = stage;
@@ -115,14 +106,8 @@ export class Board {
       // The lane's number is also that of its first thread.
       const front = seat === 0 ? 0 : schedule[stage + seat];
       Atomics.store(words, SPACING * (lane + seat) + lane, (front << 16) | schedule[stage + 1 + seat]);
-      this.wake(lane + seat);
+      this.presence.wake(lane + seat);
     }
-  }
-
-  private wake(thread: number): void {
-    if (thread === this.thread) return;
-    Atomics.add(this.words, SPACING * thread + SIGNAL, 1);
-    if (Atomics.load(this.words, SPACING * thread + ASLEEP)) Atomics.notify(this.words, SPACING * thread + SIGNAL);
   }
 
   /**
@@ -186,29 +171,5 @@ export class Board {
       this.kernels.set(address, kernel);
     }
     return kernel;
-  }
-
-  /** Changes whenever there is something new for this thread. */
-  signal(): number {
-    return Atomics.load(this.words, SPACING * this.thread + SIGNAL);
-  }
-
-  /** Returns once the signal is no longer `seen`. */
-  idle(seen: number): void {
-    const start = performance.now();
-    for (let waited = 0; waited < this.spinMs; waited = performance.now() - start) {
-      if (waited > POLITE_AFTER_MS && this.thread > 0) this.caller.yieldCore?.();
-      for (let i = 0; i < 100; i++) {
-        if (this.signal() === seen) continue;
-        this.spinMs = LONGEST_SPIN_MS;
-        return;
-      }
-    }
-    // A spin in vain may have kept another thread of ours off this core, so the next is shorter.
-    this.spinMs = Math.max(POLITE_AFTER_MS, this.spinMs / 2);
-    const own = SPACING * this.thread;
-    Atomics.store(this.words, own + ASLEEP, 1);
-    Atomics.wait(this.words, own + SIGNAL, seen);
-    Atomics.store(this.words, own + ASLEEP, 0);
   }
 }

@@ -93,11 +93,12 @@ export class Pool {
       if (this.workSeen > WORK_BEFORE_WORKERS_NANOSECONDS) this.startWorkers(program.threads - 1);
     }
     this.lanes[SYNC].load(program, input, output);
+    if (program.threads > 1) board.presence.arrive();
     board.start(SYNC);
     while (board.running(SYNC)) {
-      const seen = board.signal();
+      const seen = board.presence.signal();
       board.work(SYNC);
-      if (board.running(SYNC)) board.idle(seen);
+      if (board.running(SYNC)) board.presence.idle(seen);
     }
     this.check(SYNC);
   }
@@ -118,6 +119,7 @@ export class Pool {
     // Nothing else keeps the process alive while the job runs.
     first?.worker.ref();
     if (await first?.started) {
+      board.presence.depart();
       board.start(ASYNC);
       await board.ended();
     } else {

@@ -20,8 +20,9 @@ const board = new Board(memory, thread, scratch, caller, (error) => parentPort?.
 
 parentPort?.postMessage('ready');
 for (;;) {
-  const seen = board.signal();
+  const seen = board.presence.signal();
+  board.presence.arrive();
   board.work(SYNC);
   board.work(ASYNC);
-  board.idle(seen);
+  board.presence.idle(seen);
 }

@@ -1,127 +1,174 @@
-/** Assembly by mnemonic on top of iced-x86, which wants the exact name of each encoding. */
+/** Encodes x86-64 instructions, with their operands in Intel's order. */
 
-import { createRequire } from 'node:module';
-import type * as Iced from 'iced-x86';
+import type { Code } from '../../ir.js';
+import {
+  BARE_OPCODES,
+  JUMP_OPCODES,
+  PREFETCH_DIGITS,
+  SCALAR_OPCODES,
+  STACK_OPCODES,
+  VECTOR_OPCODES,
+} from './opcodes.js';
 
-// An `import` would first have Node scan this 900 kB CommonJS module for its exports.
-const iced: typeof Iced = createRequire(import.meta.url)('iced-x86');
+/** Up to 8 bytes it is an integer register, and from 16 a vector. The mask registers have size 0. */
+export interface Physical {
+  readonly number: number;
+  readonly bytes: number;
+}
 
 export interface Memory {
-  /** With 'rip', the offset counts from the start of the code. */
-  readonly base: string;
+  /** With no base, the offset counts from the start of the code. */
+  readonly base?: number;
   readonly offset: number;
 }
 
-/** A register's name, memory, or an immediate. */
-export type Argument = string | Memory | number;
+/** A number is an immediate. */
+export type Argument = Physical | Memory | number;
 
-export interface Masking {
-  /** Only the lanes set in k1 are written, and the others are kept or zeroed. */
-  readonly mask?: 'merge' | 'zero';
-}
+/** Only the lanes set in k1 are written, and the others are kept or zeroed. */
+export type Masking = 'merge' | 'zero';
 
-const JUMP_BYTES = { jmp: 5, jb: 6, jae: 6 };
-export type Jump = keyof typeof JUMP_BYTES;
+export const K1: Physical = { number: 1, bytes: 0 };
+export const sized = (register: Argument, bytes: number): Physical => ({
+  number: (register as Physical).number,
+  bytes,
+});
+export const isPhysical = (argument: Argument | undefined): argument is Physical =>
+  typeof argument === 'object' && 'number' in argument;
 
-const encodingNames = Object.keys(iced.Code).join('\n');
-const encodings = new Map<string, Iced.Code>();
+const INT_NAMES = ['ax', 'cx', 'dx', 'bx', 'sp', 'bp', 'si', 'di'];
 
-/** What an argument looks like in an encoding's name, such as EVEX_Vaddps_zmm_k1z_zmm_zmmm512b32_er. */
-function namePattern(argument: Argument): string {
-  if (typeof argument === 'number') return 'imm(8|32)';
-  if (typeof argument === 'object') return '([xyz]mm|r)?m\\d*(b32)?';
-  if (argument.includes('mm')) return `${argument.slice(0, 3)}(m\\d+(b32)?)?`;
-  if (argument === 'k1') return 'kr';
-  return `rm?${argument.endsWith('w') ? 16 : argument.endsWith('d') ? 32 : 64}`;
-}
-
-function findEncoding(prefix: string, mnemonic: string, args: readonly Argument[]): Iced.Code {
-  const pattern = `^${prefix}${mnemonic}${args.map((a) => `_${namePattern(a)}(_k1z?)?`).join('')}(_er|_sae)?$`;
-  let code = encodings.get(pattern);
-  if (code === undefined) {
-    // Where an immediate has two sizes, the longer comes first.
-    const name = new RegExp(pattern, 'im').exec(encodingNames)?.[0];
-    if (!name) throw new Error(`x86 has no encoding of ${mnemonic} ${JSON.stringify(args)}`);
-    code = iced.Code[name as keyof typeof iced.Code];
-    encodings.set(pattern, code);
+function spell(argument: Argument): string {
+  if (typeof argument === 'number') return `${argument}`;
+  if (!isPhysical(argument)) {
+    const { base, offset } = argument;
+    return base === undefined ? `[${offset}]` : `[${spell({ number: base, bytes: 8 })}${offset ? `+${offset}` : ''}]`;
   }
-  return code;
+  const { number, bytes } = argument;
+  if (bytes === 0 || bytes >= 16) return `${{ 0: 'k', 16: 'xmm', 32: 'ymm', 64: 'zmm' }[bytes]}${number}`;
+  return number < 8
+    ? { 2: '', 4: 'e', 8: 'r' }[bytes] + INT_NAMES[number]
+    : `r${number}${{ 2: 'w', 4: 'd', 8: '' }[bytes]}`;
 }
 
-const LEGACY_NAMES = ['ax', 'cx', 'dx', 'bx', 'sp', 'bp', 'si', 'di'];
-
-/** Integer registers go by number, as r0 to r15, with `d` or `w` for their low 32 or 16 bits. */
-function icedRegister(name: string): Iced.Register {
-  const [, number, size] = /^r([0-7])([dw]?)$/.exec(name) ?? [];
-  const spelled = number ? (size === 'w' ? '' : size === 'd' ? 'e' : 'r') + LEGACY_NAMES[Number(number)] : name;
-  return iced.Register[spelled.toUpperCase() as keyof typeof iced.Register];
-}
+const numberOf = (operand: Physical | Memory): number => (isPhysical(operand) ? operand.number : (operand.base ?? 0));
 
 export class Assembler {
-  private readonly encoder = new iced.Encoder(64);
-  private readonly jumps: { end: number; to: number }[] = [];
-  position = 0;
+  private readonly bytes: number[] = [];
+  private readonly lines: { position: number; mnemonic: string; args: Argument[]; mask?: Masking }[] = [];
 
   /** `evex` chooses AVX-512's encoding for vector instructions. */
   constructor(private readonly evex: boolean) {}
 
-  data(bytes: Iterable<number>): void {
-    for (const byte of bytes) {
-      this.encoder.writeU8(byte);
-      this.position++;
-    }
+  get position(): number {
+    return this.bytes.length;
   }
 
-  emit(mnemonic: string, args: readonly Argument[] = [], { mask }: Masking = {}): void {
-    const vector = args.some((argument) => typeof argument === 'string' && argument.includes('mm'));
-    const prefix = mnemonic[0] !== 'v' ? '' : vector && this.evex ? 'EVEX_' : 'VEX_';
-    const shape = args.map((a) => (typeof a === 'string' ? 'Reg' : typeof a === 'object' ? 'Mem' : 'I32')).join('');
-    const operands = args.map((a) => {
-      if (typeof a !== 'object') return typeof a === 'string' ? icedRegister(a) : a;
-      return iced.MemoryOperand.createBaseDispl(icedRegister(a.base), BigInt(a.offset));
-    });
-    const create = iced.Instruction[`create${shape}` as 'create'] as (...parts: unknown[]) => Iced.Instruction;
-    const instruction = create(findEncoding(prefix, mnemonic, args), ...operands);
-    if (mask) {
-      instruction.opMask = iced.Register.K1;
-      instruction.zeroingMasking = mask === 'zero';
-    }
-    this.encode(instruction);
+  integer(value: number, bytes = 4, at = this.bytes.length): void {
+    for (let i = 0; i < bytes; i++) this.bytes[at + i] = (value >> (8 * i)) & 0xff;
+  }
+
+  emit(mnemonic: string, args: Argument[] = [], mask?: Masking): void {
+    this.lines.push({ position: this.bytes.length, mnemonic, args, mask });
+    if (mnemonic in VECTOR_OPCODES) this.vector(mnemonic, args, mask);
+    else if (mnemonic in SCALAR_OPCODES) this.scalar(mnemonic, args);
+    else if (mnemonic in STACK_OPCODES) {
+      const { number } = args[0] as Physical;
+      if (number >= 8) this.bytes.push(0x41);
+      this.bytes.push(STACK_OPCODES[mnemonic] + (number & 7));
+    } else if (mnemonic in PREFETCH_DIGITS) {
+      if (numberOf(args[0] as Memory) >= 8) this.bytes.push(0x41);
+      this.bytes.push(0x0f, 0x18);
+      this.operands(PREFETCH_DIGITS[mnemonic], args[0] as Memory, 0);
+    } else this.bytes.push(...BARE_OPCODES[mnemonic]);
   }
 
   /** Returns a function that aims the jump at the position that is current when it is called. */
-  jump(mnemonic: Jump, to = 0): () => void {
-    const jump = { end: this.position + JUMP_BYTES[mnemonic], to };
-    const code = { jmp: iced.Code.Jmp_rel32_64, jb: iced.Code.Jb_rel32_64, jae: iced.Code.Jae_rel32_64 }[mnemonic];
-    this.encode(iced.Instruction.createBranch(code, 0n));
-    this.jumps.push(jump);
+  jump(mnemonic: keyof typeof JUMP_OPCODES, to = 0): () => void {
+    const args = [to];
+    this.lines.push({ position: this.bytes.length, mnemonic, args });
+    this.bytes.push(...JUMP_OPCODES[mnemonic]);
+    const end = this.bytes.length + 4;
+    this.integer(to - end);
     return () => {
-      jump.to = this.position;
+      args[0] = this.bytes.length;
+      this.integer(this.bytes.length - end, 4, end - 4);
     };
   }
 
-  private encode(instruction: Iced.Instruction): void {
-    this.position += this.encoder.encode(instruction, BigInt(this.position));
-    instruction.free();
+  /** The ModRM byte and what follows it. A one-byte offset counts in `unit`s, and `after` bytes end the instruction. */
+  private operands(register: number, other: Physical | Memory, after: number, unit = 1): void {
+    const low = numberOf(other) & 7;
+    const field = (register & 7) << 3;
+    if (isPhysical(other)) this.bytes.push(0xc0 | field | low);
+    else if (other.base === undefined) {
+      this.bytes.push(field | 5);
+      this.integer(other.offset - (this.bytes.length + 4 + after));
+    } else {
+      const steps = other.offset / unit;
+      // With no offset, rbp's and r13's number would mean the code's own address. Rsp's and r12's calls for an index.
+      const size =
+        other.offset === 0 && low !== 5 ? 0 : Number.isInteger(steps) && steps >= -128 && steps < 128 ? 1 : 4;
+      this.bytes.push((size === 4 ? 0x80 : size << 6) | field | low);
+      if (low === 4) this.bytes.push(0x24);
+      this.integer(size === 4 ? other.offset : steps, size);
+    }
   }
 
-  finish(): Uint8Array {
-    const bytes = this.encoder.takeBuffer();
-    this.encoder.free();
-    const view = new DataView(bytes.buffer, bytes.byteOffset);
-    for (const { end, to } of this.jumps) view.setInt32(end - 4, to - end, true);
-    return bytes;
+  private scalar(mnemonic: string, args: Argument[]): void {
+    const { load, store, immediate } = SCALAR_OPCODES[mnemonic];
+    const value = args[args.length - 1];
+    const form = typeof value === 'number' ? immediate : undefined;
+    const toMemory = !isPhysical(args[0]);
+    const main = args[toMemory ? 1 : 0] as Physical;
+    const other = (toMemory || form?.digit !== undefined ? args[0] : args[1]) as Physical | Memory;
+    const register = form?.digit ?? main.number;
+    if (main.bytes === 2) this.bytes.push(0x66);
+    const rex = (main.bytes === 8 ? 8 : 0) | ((register >> 3) << 2) | (numberOf(other) >> 3);
+    if (rex) this.bytes.push(0x40 | rex);
+    this.bytes.push(...(form ? [form.opcode] : ((toMemory ? store : load) as number[])));
+    this.operands(register, other, form?.bytes ?? 0);
+    if (form) this.integer(value as number, form.bytes);
   }
-}
 
-export function disassemble(bytes: Uint8Array, entry: number): string {
-  const decoder = new iced.Decoder(64, bytes.subarray(entry), iced.DecoderOptions.None);
-  decoder.ip = BigInt(entry);
-  const lines = decoder.decodeAll().map((instruction: Iced.Instruction) => {
-    const line = `${instruction.ip.toString(16).padStart(6)}  ${instruction.toString()}`;
-    instruction.free();
-    return line;
-  });
-  decoder.free();
-  return lines.join('\n');
+  private vector(mnemonic: string, args: Argument[], mask?: Masking): void {
+    const { prefix, map, opcode, store, digit, wide, memoryBytes } = VECTOR_OPCODES[mnemonic];
+    // A last operand that is an immediate or a fourth register goes in a byte of its own.
+    const tail = args.length === 4 || typeof args[args.length - 1] === 'number' ? args[args.length - 1] : undefined;
+    const count = args.length - (tail === undefined ? 0 : 1);
+    const [first, last] = [args[0], args[count - 1]] as (Physical | Memory)[];
+    const stores = store !== undefined && (store === opcode || !isPhysical(first));
+    const register = digit ?? ((stores ? last : first) as Physical).number;
+    const other = stores ? first : last;
+    const second =
+      count === 3 ? (args[1] as Physical).number : count === 2 && digit !== undefined ? numberOf(first) : 0;
+    const rm = numberOf(other);
+    let size = 0;
+    for (const argument of args) if (isPhysical(argument) && argument.bytes > size) size = argument.bytes;
+
+    // The prefixes hold the registers' high bits, and the second source, inverted.
+    const high = (~(((register & 8) << 4) | ((rm & 16) << 2) | ((rm & 8) << 2)) & 0xe0) | map;
+    const middle = (wide ? 0x80 : 0) | ((~second & 15) << 3) | prefix;
+    const evex = this.evex && size > 0;
+    if (evex) {
+      const masking = mask === 'zero' ? 0x81 : mask ? 1 : 0;
+      this.bytes.push(0x62, high | (~register & 16), middle | 4, masking | ((size >> 5) << 5) | ((~second & 16) >> 1));
+    } else this.bytes.push(0xc4, high, middle | (size === 32 ? 4 : 0));
+    this.bytes.push(stores ? store : opcode);
+    this.operands(register, other, tail === undefined ? 0 : 1, evex ? (memoryBytes?.(size) ?? size) : 1);
+    if (tail !== undefined) this.bytes.push(isPhysical(tail) ? tail.number << 4 : (tail as number));
+  }
+
+  finish(entry: number): Code {
+    const listing = (): string =>
+      this.lines
+        .map(({ position, mnemonic, args, mask }) => {
+          const operands = args.map(
+            (argument, i) => spell(argument) + (mask && i === 0 ? `{k1}${mask === 'zero' ? '{z}' : ''}` : ''),
+          );
+          return `${`${position}`.padStart(6)}  ${mnemonic} ${operands.join(',')}`.trimEnd();
+        })
+        .join('\n');
+    return { bytes: new Uint8Array(this.bytes), entry, listing };
+  }
 }

@@ -2,8 +2,6 @@
 
 import { type Constant, type Instruction, isConstant, type Op, type Operand, type Register } from '../../ir.js';
 
-export const constantKey = (constant: Constant): string => constant.words.join();
-
 /** The inputs that may be in memory, where that is not just the last. A first input here is copied to the result. */
 const FROM_MEMORY: Partial<Record<Op, readonly number[]>> = {
   fma: [0, 2],
@@ -12,32 +10,35 @@ const FROM_MEMORY: Partial<Record<Op, readonly number[]>> = {
   ifLess: [1, 3],
 };
 
-/** Loads each constant that must be in a register just before its use. */
-export function loadConstants(instructions: readonly Instruction[]): Instruction[] {
-  return instructions.flatMap((instruction) => {
-    const loads: Instruction[] = [];
-    const allowed = FROM_MEMORY[instruction.op] ?? [instruction.inputs.length - 1];
-    const inputs = instruction.inputs.map((input, position): Operand => {
-      if (!isConstant(input) || allowed.includes(position)) return input;
-      const result: Register = { kind: 'vector', id: -1 };
-      loads.push({ op: 'move', result, inputs: [input] });
-      return result;
-    });
-    return [...loads, { ...instruction, inputs }];
-  });
+export interface PlacedConstants {
+  /** With a load before each use of a constant that must be in a register. */
+  readonly instructions: Instruction[];
+  /** Those that would gain most from a spare register come first. */
+  readonly constants: Constant[];
 }
 
-/** The distinct constants, with those that would gain most from a spare register first. */
-export function constantsByUse(instructions: readonly Instruction[]): Constant[] {
-  const uses = new Map<string, { constant: Constant; weight: number }>();
+export function placeConstants(original: readonly Instruction[]): PlacedConstants {
+  const instructions: Instruction[] = [];
+  const weights = new Map<Constant, number>();
   let weight = 1;
-  for (const { op, inputs } of instructions) {
+  let id = original.length;
+  for (const instruction of original) {
+    const { op, result, address } = instruction;
     if (op === 'loop') weight *= 8;
     if (op === 'repeatIfLess') weight /= 8;
-    for (const constant of inputs.filter(isConstant)) {
-      const key = constantKey(constant);
-      uses.set(key, { constant, weight: weight + (uses.get(key)?.weight ?? 0) });
+    if (!instruction.inputs.some(isConstant)) {
+      instructions.push(instruction);
+      continue;
     }
+    const inputs = instruction.inputs.map((input, position, all): Operand => {
+      if (!isConstant(input)) return input;
+      weights.set(input, weight + (weights.get(input) ?? 0));
+      if (FROM_MEMORY[op]?.includes(position) ?? position === all.length - 1) return input;
+      const loaded: Register = { kind: 'vector', id: id++ };
+      instructions.push({ op: 'move', result: loaded, inputs: [input], address: undefined });
+      return loaded;
+    });
+    instructions.push({ op, result, inputs, address });
   }
-  return [...uses.values()].sort((a, b) => b.weight - a.weight).map(({ constant }) => constant);
+  return { instructions, constants: [...weights].sort((a, b) => b[1] - a[1]).map(([constant]) => constant) };
 }

@@ -1,7 +1,8 @@
 /** The x86-64 instruction sets, and which of them a processor has. */
 
+import { range } from '../../builder.js';
 import type { Capabilities, Code, Target } from '../../ir.js';
-import { Assembler, disassemble } from './assembler.js';
+import { Assembler, sized } from './assembler.js';
 import { lowerToX86 } from './lower.js';
 
 /** Where CPUID reports each feature: leaf, subleaf, register (eax, ebx, ecx, edx) and bit. */
@@ -51,17 +52,18 @@ export const x86Targets: readonly X86Target[] = [
 
 /** A function (results, eax, ecx) that runs one instruction and stores eax, ebx, ecx and edx. */
 function probe(mnemonic: 'cpuid' | 'xgetbv'): Code {
+  const [rax, rcx, rdx, rbx, , , rsi, rdi] = range(8).map((number) => ({ number, bytes: 8 }));
   const assembler = new Assembler(false);
-  assembler.emit('push', ['r3']);
-  assembler.emit('mov', ['r0', 'r6']);
-  assembler.emit('mov', ['r1', 'r2']);
+  assembler.emit('push', [rbx]);
+  assembler.emit('mov', [rax, rsi]);
+  assembler.emit('mov', [rcx, rdx]);
   assembler.emit(mnemonic);
-  for (const [i, name] of ['r0d', 'r3d', 'r1d', 'r2d'].entries())
-    assembler.emit('mov', [{ base: 'r7', offset: 4 * i }, name]);
-  assembler.emit('pop', ['r3']);
-  assembler.emit('retnq');
-  const bytes = assembler.finish();
-  return { bytes, entry: 0, listing: () => disassemble(bytes, 0) };
+  for (const [i, register] of [rax, rbx, rcx, rdx].entries()) {
+    assembler.emit('mov', [{ base: rdi.number, offset: 4 * i }, sized(register, 4)]);
+  }
+  assembler.emit('pop', [rbx]);
+  assembler.emit('ret');
+  return assembler.finish(0);
 }
 
 /** `load` makes a probe callable, and returns the four words that it stores. */

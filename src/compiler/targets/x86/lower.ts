@@ -4,21 +4,23 @@ import { range } from '../../builder.js';
 import {
   type Capabilities,
   type Code,
+  type Constant,
   type Instruction,
   isConstant,
   laneWords,
   type Op,
   type Operand,
-  type Register,
 } from '../../ir.js';
-import { allocateRegisters } from '../../registers.js';
-import { type Argument, Assembler, disassemble, type Memory } from './assembler.js';
-import { constantKey, constantsByUse, loadConstants } from './constants.js';
+import { type Allocation, allocateRegisters } from '../../registers.js';
+import { type Argument, Assembler, isPhysical, K1, type Memory, type Physical, sized } from './assembler.js';
+import { placeConstants } from './constants.js';
 
-const STACK = 'r4';
-const PARAMETERS = ['r7', 'r6', 'r2', 'r1'];
+const int = (number: number, bytes = 8): Physical => ({ number, bytes });
+
+const STACK = 4;
+const PARAMETERS = [7, 6, 2, 1];
+const CALLER_SAVED = [0, 1, 2, 6, 7, 8, 9, 10, 11];
 const CALLEE_SAVED = [3, 5, 12, 13, 14, 15];
-const INT_REGISTERS = [0, 1, 2, 6, 7, 8, 9, 10, 11, ...CALLEE_SAVED];
 
 // The frame holds the parameters, then the caller's floating-point mode, then ours.
 const CALLER_MODE: Memory = { base: STACK, offset: 8 * PARAMETERS.length };
@@ -70,16 +72,11 @@ const IN_PLACE: Partial<Record<Op, string>> = {
   halve: 'shr',
 };
 
-/** The low `bytes` of a vector register. */
-const low = (register: Argument, bytes: number): string =>
-  (bytes > 32 ? 'z' : bytes > 16 ? 'y' : 'x') + `${register}`.slice(1);
-
 class Lowering {
   private readonly assembler: Assembler;
   private readonly wide: boolean;
-  private readonly vectorBytes: number;
-  private readonly registers: Map<Register, number>;
-  private readonly constants = new Map<string, Argument>();
+  private readonly allocation: Allocation;
+  private readonly homes = new Map<Constant, Argument>();
   private readonly loopStarts: number[] = [];
   private readonly openBranches: (() => void)[] = [];
 
@@ -87,95 +84,88 @@ class Lowering {
     private readonly instructions: readonly Instruction[],
     private readonly target: Capabilities,
   ) {
-    this.vectorBytes = 4 * target.lanes;
-    this.wide = this.vectorBytes === 64;
+    this.wide = target.lanes === 16;
     this.assembler = new Assembler(this.wide);
-    this.registers = allocateRegisters(instructions, { int: INT_REGISTERS, vector: range(target.vectorRegisters) });
+    const available = { int: [...CALLER_SAVED, ...CALLEE_SAVED], vector: range(target.vectorRegisters) };
+    this.allocation = allocateRegisters(instructions, available);
   }
 
-  run(): Code {
-    const constants = constantsByUse(this.instructions);
+  run(constants: readonly Constant[]): Code {
+    const { assembler, target } = this;
     for (const constant of constants) {
-      this.constants.set(constantKey(constant), { base: 'rip', offset: this.assembler.position });
-      this.assembler.data(new Uint8Array(Uint32Array.from(laneWords(constant, this.target.lanes)).buffer));
+      this.homes.set(constant, { offset: assembler.position });
+      for (const word of laneWords(constant, target.lanes)) assembler.integer(word);
     }
-    const entry = this.assembler.position;
-    const used = { int: new Set<number>(), vector: new Set<number>() };
-    for (const [{ kind }, number] of this.registers) used[kind].add(number);
-    const saved = CALLEE_SAVED.filter((number) => used.int.has(number)).map((number) => `r${number}`);
+    const entry = assembler.position;
+    const { used } = this.allocation;
+    const saved = CALLEE_SAVED.slice(0, Math.max(0, used.int - CALLER_SAVED.length));
 
-    for (const register of saved) this.emit('push', register);
-    this.emit('sub', STACK, FRAME_BYTES);
-    for (const [i, register] of PARAMETERS.entries()) this.emit('mov', { base: STACK, offset: 8 * i }, register);
+    for (const number of saved) this.emit('push', int(number));
+    this.emit('sub', int(STACK), FRAME_BYTES);
+    for (const [i, number] of PARAMETERS.entries()) this.emit('mov', { base: STACK, offset: 8 * i }, int(number));
     this.emit('vstmxcsr', CALLER_MODE);
-    this.emit('mov', 'r0d', MXCSR);
-    this.emit('mov', OUR_MODE, 'r0d');
+    this.emit('mov', int(0, 4), MXCSR);
+    this.emit('mov', OUR_MODE, int(0, 4));
     this.emit('vldmxcsr', OUR_MODE);
-    for (const [i, constant] of constants.slice(0, this.target.vectorRegisters - used.vector.size).entries()) {
-      const spare = this.vectorName(used.vector.size + i);
+    for (const [i, constant] of constants.slice(0, target.vectorRegisters - used.vector).entries()) {
+      const spare = { number: used.vector + i, bytes: 4 * target.lanes };
       this.copy(spare, this.argument(constant));
-      this.constants.set(constantKey(constant), spare);
+      this.homes.set(constant, spare);
     }
 
     for (const instruction of this.instructions) this.lower(instruction);
 
     this.emit('vldmxcsr', CALLER_MODE);
     this.emit('vzeroupper');
-    this.emit('add', STACK, FRAME_BYTES);
-    for (const register of saved.reverse()) this.emit('pop', register);
-    this.emit('retnq');
-    const bytes = this.assembler.finish();
-    return { bytes, entry, listing: () => disassemble(bytes, entry) };
+    this.emit('add', int(STACK), FRAME_BYTES);
+    for (const number of saved.reverse()) this.emit('pop', int(number));
+    this.emit('ret');
+    return assembler.finish(entry);
   }
 
   private emit(mnemonic: string, ...args: Argument[]): void {
     this.assembler.emit(mnemonic, args);
   }
 
-  private vectorName(number: number): string {
-    return `${this.wide ? 'z' : 'y'}mm${number}`;
-  }
-
-  private argument(operand: Operand): Argument {
+  private argument = (operand: Operand): Argument => {
     if (typeof operand === 'number') return operand;
-    if (isConstant(operand)) return this.constants.get(constantKey(operand)) as Argument;
-    const number = this.registers.get(operand) as number;
-    return operand.kind === 'int' ? `r${number}` : this.vectorName(number);
-  }
+    if (isConstant(operand)) return this.homes.get(operand) as Argument;
+    return { number: this.allocation.numbers[operand.id], bytes: operand.kind === 'int' ? 8 : 4 * this.target.lanes };
+  };
 
-  private copy(to: string, from: Argument): void {
-    if (to !== from) this.emit(to[0] === 'r' ? 'mov' : 'vmovaps', typeof from === 'number' ? `${to}d` : to, from);
+  private copy(to: Physical, from: Argument): void {
+    if (!isPhysical(from) || from.number !== to.number) this.emit(to.bytes === 8 ? 'mov' : 'vmovaps', to, from);
   }
 
   private lower({ op, result, inputs, address }: Instruction): void {
-    const to = result ? (this.argument(result) as string) : '';
-    const args = inputs.map((input) => this.argument(input));
-    const memory = address && { base: this.argument(address.base) as string, offset: address.offset };
-    if (DIRECT[op]) this.emit(DIRECT[op], to, ...(memory ? [memory] : args));
+    const to = (result && this.argument(result)) as Physical;
+    const args = inputs.map(this.argument);
+    const memory = address && { base: this.allocation.numbers[address.base.id], offset: address.offset };
+    if (DIRECT[op]) this.assembler.emit(DIRECT[op], memory ? [to, memory] : [to, ...args]);
     else if (IN_PLACE[op]) {
       this.copy(to, args[0]);
-      this.emit(IN_PLACE[op], to, ...args.slice(1));
-    } else if (memory) this.access(op, to, args, memory);
+      args[0] = to;
+      this.assembler.emit(IN_PLACE[op], args);
+    } else if (memory) this.access(op, to, args[0], args[1], memory);
     else if (result) this.compute(op, to, args);
     else this.branch(op, args);
   }
 
-  private access(op: Op, to: string, [a, b]: Argument[], memory: Memory): void {
-    const sized = (register: Argument, bytes: Argument): string =>
-      register + (bytes === 8 ? '' : bytes === 4 ? 'd' : 'w');
-    if (op === 'read') this.emit('mov', sized(to, a), memory);
-    else if (op === 'write') this.emit('mov', memory, sized(a, b));
+  private access(op: Op, to: Physical, a: Argument, b: Argument, memory: Memory): void {
+    if (op === 'read') this.emit('mov', sized(to, a as number), memory);
+    else if (op === 'write') this.emit('mov', memory, sized(a, b as number));
     else if (op === 'prefetch') this.emit(a === 1 ? 'prefetcht0' : 'prefetcht1', memory);
-    else if (op === 'store') this.emit(b === 4 ? 'vmovd' : b === 8 ? 'vmovq' : 'vmovups', memory, low(a, b as number));
-    else if (!this.wide) this.emit('vmaskmovps', ...(op === 'loadMasked' ? [to, b, memory] : [memory, b, a]));
+    else if (op === 'store') {
+      this.emit(b === 4 ? 'vmovd' : b === 8 ? 'vmovlps' : 'vmovups', memory, sized(a, Math.max(16, b as number)));
+    } else if (!this.wide) this.emit('vmaskmovps', ...(op === 'loadMasked' ? [to, b, memory] : [memory, b, a]));
     else {
-      this.emit('vpmovd2m', 'k1', b);
-      if (op === 'loadMasked') this.assembler.emit('vmovups', [to, memory], { mask: 'zero' });
-      else this.assembler.emit('vmovups', [memory, a], { mask: 'merge' });
+      this.emit('vpmovd2m', K1, b);
+      if (op === 'loadMasked') this.assembler.emit('vmovups', [to, memory], 'zero');
+      else this.assembler.emit('vmovups', [memory, a], 'merge');
     }
   }
 
-  private compute(op: Op, to: string, [a, b, c, d]: Argument[]): void {
+  private compute(op: Op, to: Physical, [a, b, c, d]: Argument[]): void {
     if (op === 'move') this.copy(to, a);
     else if (op === 'parameter') this.emit('mov', to, { base: STACK, offset: 8 * (a as number) });
     else if (op === 'times' && typeof b === 'number') this.emit('imul', to, a, b);
@@ -184,20 +174,20 @@ class Lowering {
       if (op === 'least') this.emit('cmp', to, b);
       this.emit(op === 'least' ? 'cmova' : 'imul', to, b);
     } else if (op === 'splat') {
-      this.emit('vmovd', low(to, 16), `${a}d`);
-      this.emit('vpbroadcastd', to, low(to, 16));
+      this.emit('vmovd', sized(to, 16), sized(a, 4));
+      this.emit('vpbroadcastd', to, sized(to, 16));
     } else if (op === 'ifLess' && this.wide) {
-      this.emit('vcmpps', 'k1', a, b, LESS_THAN);
-      this.assembler.emit('vblendmps', [to, c, d], { mask: 'merge' });
+      this.emit('vcmpps', K1, a, b, LESS_THAN);
+      this.assembler.emit('vblendmps', [to, c, d], 'merge');
     } else if (op === 'ifLess') {
       this.emit('vcmpps', to, a, b, LESS_THAN);
       this.emit('vblendvps', to, c, d, to);
     } else this.narrow(op === 'narrowBytes', to, a);
   }
 
-  private narrow(toBytes: boolean, to: string, from: Argument): void {
+  private narrow(toBytes: boolean, to: Physical, from: Argument): void {
     if (this.wide) {
-      this.emit(toBytes ? 'vpmovdb' : 'vpmovdw', low(to, toBytes ? 16 : 32), from);
+      this.emit(toBytes ? 'vpmovdb' : 'vpmovdw', sized(to, toBytes ? 16 : 32), from);
       return;
     }
     // AVX2 packs within each half, so the halves are then brought together.
@@ -220,5 +210,6 @@ class Lowering {
 }
 
 export function lowerToX86(instructions: readonly Instruction[], target: Capabilities): Code {
-  return new Lowering(loadConstants(instructions), target).run();
+  const placed = placeConstants(instructions);
+  return new Lowering(placed.instructions, target).run(placed.constants);
 }
