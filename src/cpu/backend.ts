@@ -46,7 +46,8 @@ export interface MixtureBackend extends LayerBackend {
   readonly logits: TokenFunction;
 }
 
-const COARSEST_FIRST: readonly Compute[] = ['int8', 'bf16', 'f32'];
+const coarsest = (linears: readonly Linear[]): Compute =>
+  (['int8', 'bf16'] as const).find((kind) => linears.some(({ format }) => format.compute === kind)) ?? 'f32';
 
 /** One thread less than the board holds, since async calls leave the caller's seat empty. */
 export const threadCount = (asked = usableCores()): number => Math.min(asked, MAX_THREADS - 1);
@@ -82,9 +83,8 @@ class CpuLayer {
     };
   }
 
-  backend(forward: Pass, linears: readonly Linear[]): LayerBackend {
+  backend(forward: Pass, compute: Compute): LayerBackend {
     const { machine, target, pool } = this.set.engine;
-    const compute = COARSEST_FIRST.find((kind) => linears.some(({ format }) => format.compute === kind)) as Compute;
     const { bytes } = this.set;
     return {
       forward: this.tokenFunction(forward),
@@ -110,7 +110,7 @@ export async function denseOnCpu(stored: StoredDense, options: BackendOptions): 
   const { set, threads } = layer;
   const block = await layer.pack(() => FeedForward.pack(set, stored, stored.activation, options));
   return {
-    ...layer.backend(densePass(set.engine, threads, block, stored), block.linears),
+    ...layer.backend(densePass(set.engine, threads, block, stored), coarsest(block.linears)),
     hidden: layer.tokenFunction(hiddenPass(set.engine, threads, block)),
     read: reader(set, block),
   };
@@ -144,7 +144,7 @@ export async function mixtureOnCpu(stored: StoredMixture, options: BackendOption
   });
   const linears = [...mixture.experts, mixture.shared].flatMap((block) => block?.linears ?? []);
   return {
-    ...layer.backend(mixturePass(set.engine, threads, mixture), linears),
+    ...layer.backend(mixturePass(set.engine, threads, mixture), coarsest(linears)),
     logits: layer.tokenFunction(logitsPass(set.engine, threads, mixture.router)),
   };
 }

@@ -1,5 +1,6 @@
 /** The feed-forward block on the CPU, as three steps: round the input, make the hidden values, project them down. */
 
+import { floatBits } from '../compiler/builder.js';
 import type { Vector } from '../compiler/ir.js';
 import type { StoredProjections } from '../formats/stored.js';
 import { type Gate, hiddenValue } from '../math/gates.js';
@@ -8,14 +9,16 @@ import { MAX_TASK_TOKENS } from './kernels/kernel.js';
 import type { Elementwise } from './kernels/map.js';
 import { tileTokens } from './kernels/product.js';
 import type { Linear, LinearSet, Precision } from './linear.js';
+import type { Block } from './machines/machine.js';
 import { type Batch, type Bound, type Epilogue, identity, outputNanoseconds, type Planner } from './planner.js';
-import type { Argument, Step } from './pool/program.js';
+import type { Step } from './pool/program.js';
 
 /** A batch's rounded input and hidden values stay under this, however wide the layer. */
 const MAX_BATCH_BYTES = 16 << 20;
 /** Batches run side by side until their values reach this, which keeps them in cache. */
 const WAVE_BYTES = 4 << 20;
 const MAX_WAVE_BATCHES = 32;
+const MAX_PROGRAM_BATCHES = 4;
 
 /** The gate as an epilogue. Its parameters are the last two values, so that they need no kernel of their own. */
 export function gateFunction({ variant }: Gate): Elementwise {
@@ -29,15 +32,21 @@ export function gateFunction({ variant }: Gate): Elementwise {
 }
 
 export function gateParameters(planner: Planner, { beta = 0, limit = 0 }: Gate): Bound[] {
-  const scalar = (start: Argument): Bound => ({ stream: { kind: 'scalars' }, start, stride: 0 });
-  return [beta, limit].map((value) => scalar(planner.table(Float32Array.of(value))));
+  return [beta, limit].map((value) => {
+    const start = planner.table(1);
+    planner.setWord(start.offset, floatBits(value));
+    return { stream: { kind: 'scalars' }, start, stride: 0 };
+  });
 }
 
 export class FeedForward {
   /** The gate and up maps, or up alone. */
   readonly inner: readonly Linear[];
   readonly linears: readonly Linear[];
-  readonly bytesPerToken: number;
+  /** Two blocks of the same form are planned alike, but for the memory that holds them. */
+  readonly form: string;
+  readonly memory: readonly Block[];
+  private readonly bytesPerToken: number;
 
   private constructor(
     private readonly engine: Engine,
@@ -48,6 +57,8 @@ export class FeedForward {
   ) {
     this.inner = gate ? [gate, up] : [up];
     this.linears = [...this.inner, down];
+    this.form = this.linears.map(({ layout, outputs, bias }) => `${layout.name} ${outputs} ${!!bias}`).join();
+    this.memory = this.linears.flatMap(({ block, bias }) => (bias ? [block, bias] : [block]));
     const distinct = gate?.format.key === up.format.key ? [up, down] : this.linears;
     this.bytesPerToken = distinct.reduce((sum, { records, format }) => sum + records * format.recordBytes, 0);
   }
@@ -68,6 +79,11 @@ export class FeedForward {
       (sum, linear) => sum + linear.outputs * outputNanoseconds(this.engine, linear, tokens),
       0,
     );
+  }
+
+  /** Keeps a program to a bounded number of batches. */
+  get maxTokens(): number {
+    return MAX_PROGRAM_BATCHES * Math.ceil(MAX_BATCH_BYTES / this.bytesPerToken);
   }
 
   /** Cuts tokens into runs of whole tiles, about equal and each small enough for one batch. */

@@ -43,7 +43,13 @@ function blockPass(
     }
     return planner.finish();
   });
-  return { inputWidth, outputWidth, programs, nanoseconds: (tokens) => block.nanoseconds(tokens) };
+  return {
+    inputWidth,
+    outputWidth,
+    programs,
+    maxTokens: block.maxTokens,
+    nanoseconds: (tokens) => block.nanoseconds(tokens),
+  };
 }
 
 export function densePass(

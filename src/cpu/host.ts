@@ -15,6 +15,9 @@ export async function share(): Promise<void> {
   lastPause = performance.now();
 }
 
+/** Not cleared, so that its pages take no memory until they are written. */
+export const untouchedBuffer = (bytes: number): ArrayBuffer => Buffer.allocUnsafeSlow(bytes).buffer as ArrayBuffer;
+
 function readIfPresent(path: string): string {
   try {
     return readFileSync(path, 'utf8');

@@ -101,6 +101,7 @@ function arrange(name: string, type: Pick<WeightType, 'blockSize' | 'element' | 
 }
 
 const layouts: Partial<Record<TypeName, Layout>> = {};
+const flatLayouts: Record<string, Layout> = {};
 
 export function layoutOf(type: TypeName): Layout {
   layouts[type] ??= arrange(type, weightTypes[type]);
@@ -112,7 +113,8 @@ export function flatLayout({ name, codes, offset }: Layout): Layout {
   const factor: Field = { span: codes?.group ?? BLOCK, bits: () => [[0, 32]], encoding: 'f32' };
   const element: Field = { span: 1, bits: () => [[0, 8]], encoding: 'unsigned' };
   const type = { blockSize: BLOCK, element, scale: [factor], offset: offset.length > 0 ? [factor] : [] };
-  return { ...arrange(`flat ${name}`, type), codes };
+  flatLayouts[name] ??= { ...arrange(`flat ${name}`, type), codes };
+  return flatLayouts[name];
 }
 
 /** The bytes that one output needs for this many records. */

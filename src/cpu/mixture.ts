@@ -1,13 +1,15 @@
 /** The passes of a mixture of experts: route, group the tokens by expert, and run all the groups together. */
 
+import { floatBits, range } from '../compiler/builder.js';
 import { chooseExperts, logistic, type Routes, type Routing } from '../math/routing.js';
 import { cutTokens, type FeedForward, inWaves } from './block.js';
 import type { Engine } from './engine.js';
 import type { Elementwise } from './kernels/map.js';
 import type { Linear } from './linear.js';
+import type { Block } from './machines/machine.js';
 import { cached, type Pass } from './pass.js';
 import { type Bound, identity, inSequence, outputNanoseconds, Planner, rowsAt } from './planner.js';
-import { type Place, type Program, within } from './pool/program.js';
+import { type Place, type Step, within } from './pool/program.js';
 
 export interface Mixture {
   readonly experts: readonly FeedForward[];
@@ -17,12 +19,24 @@ export interface Mixture {
   readonly sharedGate?: Linear;
 }
 
-/** Some of a chunk's tokens, for one expert. */
+/** The tokens that go to one expert, in order, with the weight of each. */
 interface Group {
-  readonly expert: FeedForward;
-  readonly tokens: Int32Array;
-  readonly weights: Float32Array;
+  readonly tokens: number[];
+  readonly weights: number[];
 }
+
+/** One expert's steps for a count of tokens, with blank tables for their rows and weights. It serves all of that form. */
+interface Template {
+  readonly model: FeedForward;
+  readonly planner: Planner;
+  readonly steps: Step[];
+  readonly rows: Place;
+  readonly weights: Place;
+}
+
+/** Experts are chosen and planned on the calling thread, so a chunk is kept to some milliseconds of that. */
+const MAX_LOGITS = 1 << 18;
+const MAX_ASSIGNMENTS = 1 << 14;
 
 const zero: Elementwise = { key: 'zero', apply: (k) => k.vector(0) };
 const addWeighted: Elementwise = { key: 'weighted sum', apply: (k, [y, weight, sum]) => k.fma(y, weight, sum) };
@@ -53,64 +67,78 @@ export function logitsPass(engine: Engine, threads: number, router: Linear): Pas
   };
 }
 
-/** A counting sort, which keeps each expert's tokens in order. */
-function groupByExpert({ experts, routing }: Mixture, routes: Routes): Group[] {
-  const ends = new Int32Array(experts.length + 1);
-  for (const expert of routes.experts) ends[expert + 1]++;
-  for (let expert = 1; expert < ends.length; expert++) ends[expert] += ends[expert - 1];
-  const tokens = new Int32Array(routes.experts.length);
-  const weights = new Float32Array(tokens.length);
-  for (let i = 0; i < tokens.length; i++) {
-    const place = ends[routes.experts[i]]++;
-    tokens[place] = Math.floor(i / routing.topK);
-    weights[place] = routes.weights[i];
-  }
+/** Sparse, by expert. */
+function groupByExpert({ experts, weights }: Routes, topK: number): Group[] {
   const groups: Group[] = [];
-  for (let expert = 0, start = 0; expert < experts.length; start = ends[expert++]) {
-    const end = ends[expert];
-    if (end > start)
-      groups.push({
-        expert: experts[expert],
-        tokens: tokens.subarray(start, end),
-        weights: weights.subarray(start, end),
-      });
+  for (let i = 0; i < experts.length; i++) {
+    groups[experts[i]] ??= { tokens: [], weights: [] };
+    groups[experts[i]].tokens.push(Math.floor(i / topK));
+    groups[experts[i]].weights.push(weights[i]);
   }
   return groups;
 }
 
-function expertsProgram(planner: Planner, width: number, tokens: number, groups: readonly Group[]): Program {
-  const [input, output] = [rowsAt(within('input'), width, 0, true), rowsAt(within('output'), width, 0, true)];
-  planner.stage([
-    planner.map({ tokens, height: 1, tiles: tokens }, width, [], zero, [rowsAt(within('output'), width)]),
-  ]);
-  const batches = groups.flatMap((group) => group.expert.runs(group.tokens.length).map((run) => ({ group, ...run })));
-  inWaves(
-    planner,
-    batches,
-    ({ group: { expert, tokens, weights }, first, count }) => {
-      const batch = planner.batch(expert.linears, count, planner.table(tokens.subarray(first, first + count)));
-      const weight: Bound = {
-        stream: { kind: 'scalars' },
-        start: planner.table(weights.subarray(first, first + count)),
-        stride: 4,
-      };
-      return expert.steps(planner, batch, input, { fn: addWeighted, extras: [weight, output], sinks: [output] });
-    },
-    // One task adds every expert to its own columns, so no two threads meet and the order of the sum is fixed.
-    (steps) => [inSequence(steps)],
-  );
-  return planner.finish();
+/** Templates by token count, each made once: planning an expert takes about as long as running it on a token. */
+function templates(engine: Engine, expert: FeedForward): (count: number) => Template {
+  const [input, output] = [within('input'), within('output')].map((place) => rowsAt(place, expert.up.inputs, 0, true));
+  const kept: Template[] = [];
+  return (count) => {
+    if (kept[count]) return kept[count];
+    const planner = new Planner(engine, 1);
+    const [rows, weights] = [planner.table(count), planner.table(count)];
+    const weight: Bound = { stream: { kind: 'scalars' }, start: weights, stride: 4 };
+    const epilogue = { fn: addWeighted, extras: [weight, output], sinks: [output] };
+    kept[count] = {
+      model: expert,
+      planner,
+      rows,
+      weights,
+      steps: expert.steps(planner, planner.batch(expert.linears, count, rows), input, epilogue),
+    };
+    return kept[count];
+  };
+}
+
+function stageExperts(
+  planner: Planner,
+  blocks: readonly FeedForward[],
+  templateOf: ((count: number) => Template)[],
+  groups: Group[],
+): void {
+  const batches: { expert: number; first: number; count: number }[] = [];
+  groups.forEach(({ tokens }, expert) => {
+    for (const { first, count } of blocks[expert].runs(tokens.length)) batches.push({ expert, first, count });
+  });
+  const chain = ({ expert, first, count }: (typeof batches)[number]): Step[] => {
+    const template = templateOf[expert](count);
+    const swap = (block: Block): Block => blocks[expert].memory[template.model.memory.indexOf(block)];
+    const { steps, dataOffset } = planner.include(template.planner, template.steps, swap);
+    const { tokens, weights } = groups[expert];
+    for (let i = 0; i < count; i++) {
+      planner.setWord(dataOffset + template.rows.offset + 4 * i, tokens[first + i]);
+      planner.setWord(dataOffset + template.weights.offset + 4 * i, floatBits(weights[first + i]));
+    }
+    return steps;
+  };
+  // One task adds every expert to its own columns, so no two threads meet and the order of the sum is fixed.
+  inWaves(planner, batches, chain, (steps) => [inSequence(steps)]);
 }
 
 export function mixturePass(engine: Engine, threads: number, mixture: Mixture): Pass {
   const { experts, router, routing, shared, sharedGate } = mixture;
   const width = router.inputs;
-  // The work memory starts with the logits, and then the shared expert's.
+  const blocks = shared ? [...experts, shared] : experts;
+  const byForm = new Map(blocks.map((block) => [block.form, templates(engine, block)]));
+  const templateOf = blocks.map(({ form }) => byForm.get(form) as (count: number) => Template);
+  // Leaves the logits at the start of the work memory, then the shared expert's, and the output cleared.
   const routerProgram = cached((tokens) => {
     const planner = new Planner(engine, threads);
     planner.reserve(4 * tokens * (experts.length + 1));
     applyLinear(planner, router, tokens, within('work'));
     if (sharedGate) applyLinear(planner, sharedGate, tokens, within('work', 4 * tokens * experts.length));
+    planner.stage([
+      planner.map({ tokens, height: 1, tiles: tokens }, width, [], zero, [rowsAt(within('output'), width)]),
+    ]);
     return planner.finish();
   });
 
@@ -118,6 +146,11 @@ export function mixturePass(engine: Engine, threads: number, mixture: Mixture): 
     inputWidth: width,
     outputWidth: width,
     rereadsInput: true,
+    maxTokens: Math.min(
+      Math.ceil(MAX_LOGITS / experts.length),
+      Math.ceil(MAX_ASSIGNMENTS / routing.topK),
+      ...blocks.map((block) => block.maxTokens),
+    ),
     nanoseconds(tokens) {
       const busy = Math.min(experts.length, tokens * routing.topK);
       return busy * experts[0].nanoseconds((tokens * routing.topK) / busy) + (shared?.nanoseconds(tokens) ?? 0);
@@ -125,12 +158,14 @@ export function mixturePass(engine: Engine, threads: number, mixture: Mixture): 
     *programs(tokens, lane) {
       yield* routerProgram(tokens);
       const logits = lane.floats('work', tokens * (experts.length + 1));
-      const groups = groupByExpert(mixture, chooseExperts(logits.subarray(0, -tokens), experts.length, routing));
+      const groups = groupByExpert(chooseExperts(logits.subarray(0, -tokens), experts.length, routing), routing.topK);
       if (shared) {
-        const weights = logits.subarray(-tokens).map((logit) => (sharedGate ? logistic(logit) : 1));
-        groups.push({ expert: shared, tokens: new Int32Array(tokens).map((_, token) => token), weights });
+        const weights = Array.from(logits.subarray(-tokens), (logit) => (sharedGate ? logistic(logit) : 1));
+        groups[experts.length] = { tokens: range(tokens), weights };
       }
-      yield expertsProgram(new Planner(engine, threads), width, tokens, groups);
+      const planner = new Planner(engine, threads);
+      stageExperts(planner, blocks, templateOf, groups);
+      yield planner.finish();
     },
   };
 }

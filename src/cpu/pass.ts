@@ -1,6 +1,7 @@
 /** Runs a function of tokens a bounded chunk at a time, on the calling thread or off it. */
 
 import type { Engine } from './engine.js';
+import { share } from './host.js';
 import { ASYNC, SYNC } from './pool/board.js';
 import type { Lane } from './pool/lane.js';
 import type { Program } from './pool/program.js';
@@ -8,6 +9,8 @@ import type { Program } from './pool/program.js';
 export interface Pass {
   readonly inputWidth: number;
   readonly outputWidth: number;
+  /** The most tokens for one program, where the widths alone would allow too large a one. */
+  readonly maxTokens?: number;
   /** Whether the input may be read after some of the output is written. */
   readonly rereadsInput?: boolean;
   nanoseconds(tokens: number): number;
@@ -22,8 +25,8 @@ const INLINE_NANOSECONDS = 1e6;
 const CACHED_PROGRAMS = 16;
 
 /** Equal chunks, since a last one of a few tokens would read all the weights for little. */
-function chunkSize({ inputWidth, outputWidth }: Pass, tokens: number): number {
-  const most = Math.min(MAX_CHUNK_TOKENS, Math.ceil(CHUNK_BYTES / (4 * Math.max(inputWidth, outputWidth))));
+function chunkSize({ inputWidth, outputWidth, maxTokens = Infinity }: Pass, tokens: number): number {
+  const most = Math.min(MAX_CHUNK_TOKENS, maxTokens, Math.ceil(CHUNK_BYTES / (4 * Math.max(inputWidth, outputWidth))));
   return Math.ceil(tokens / Math.ceil(tokens / most));
 }
 
@@ -88,6 +91,7 @@ export async function runAsync(
   out: Float32Array,
   check: () => void,
 ): Promise<void> {
+  await share();
   check();
   if (tokens === 0 || pass.nanoseconds(tokens) < INLINE_NANOSECONDS) return runSync(engine, pass, tokens, x, out);
   const { pool } = engine;

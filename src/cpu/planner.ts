@@ -2,7 +2,7 @@
 
 import type { Engine } from './engine.js';
 import { MAX_TASK_SUMS, SCRATCH } from './kernels/kernel.js';
-import { type Elementwise, mapKernel, type Stream, streamNames } from './kernels/map.js';
+import { type Elementwise, mapKernel, STREAM_NAMES, type Stream } from './kernels/map.js';
 import { prefetchStep, productKernel, type Tiling, tileTokens } from './kernels/product.js';
 import { SUM_ROW_BYTES } from './kernels/tile.js';
 import { BLOCK, blocksIn } from './layout.js';
@@ -97,7 +97,7 @@ export class Planner extends ProgramWriter {
       picks: batch.picks ?? 0,
     };
     for (const [i, { start, stride }] of [...sources, ...sinks].entries()) {
-      const [startName, strideName] = streamNames(i);
+      const [startName, strideName] = STREAM_NAMES[i];
       args[startName] = start;
       args[strideName] = stride;
     }
@@ -117,7 +117,7 @@ export class Planner extends ProgramWriter {
       (_, i): Bound => ({ stream: { kind: 'sums' }, start: SCRATCH.sums[i], stride: rows * SUM_ROW_BYTES }),
     );
     const biases = linears.flatMap(({ bias }): Bound[] =>
-      bias ? [{ stream: { kind: 'rows' }, start: bias.address, stride: 0 }] : [],
+      bias ? [{ stream: { kind: 'rows' }, start: bias, stride: 0 }] : [],
     );
     const epilogue = this.map(
       batch,
@@ -142,7 +142,7 @@ export class Planner extends ProgramWriter {
   private product({ height, tiles }: Batch, input: Tiles, linear: Linear, sums: number): Call {
     const { layout, format, block, outputBytes, records } = linear;
     return this.engine.call(this, productKernel({ layout, format, height, manyTiles: tiles > 1 }), {
-      weights: block.address,
+      weights: block,
       outputBytes,
       records,
       tokens: (input.get(format.key) as Bound).start,
@@ -166,8 +166,9 @@ export function outputNanoseconds(
 /** One step that does these steps' calls in order on each piece of their common range. */
 export function inSequence(steps: readonly Step[]): Step {
   return {
-    ...steps[0],
-    calls: steps.flatMap(({ calls }) => calls),
+    units: steps[0].units,
+    unitSize: BLOCK,
+    calls: ([] as Call[]).concat(...steps.map(({ calls }) => calls)),
     maxUnits: Math.min(...steps.map(({ maxUnits }) => maxUnits)),
     unitNanoseconds: steps.reduce((sum, step) => sum + step.unitNanoseconds, 0),
   };

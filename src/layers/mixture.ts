@@ -6,7 +6,7 @@ import { Layer, type Shape } from './layer.js';
 import type { MoE } from './types.js';
 
 /** Logits are held for this many tokens at a time. */
-const ROUTED_TOKENS = 1024;
+const ROUTED_TOKENS = 512;
 
 export class MixtureLayer extends Layer<MixtureBackend> implements MoE {
   readonly kind = 'moe';

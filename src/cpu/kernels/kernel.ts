@@ -2,7 +2,7 @@ import { at, type Builder } from '../../compiler/builder.js';
 import type { Int } from '../../compiler/ir.js';
 
 /** Each argument has a slot this wide, whatever the size of a pointer. */
-export const SLOT_BYTES = 8;
+const SLOT_BYTES = 8;
 
 /** What a running kernel can ask for. Each call reads afresh, so that nothing holds a register for long. */
 export interface Frame<Name extends string> {

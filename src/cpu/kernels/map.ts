@@ -27,7 +27,9 @@ export interface Elementwise {
   apply(k: Builder, values: Vector[]): Vector;
 }
 
-export const streamNames = (index: number): [string, string] => [`start${index}`, `stride${index}`];
+const MAX_STREAMS = 8;
+export const STREAM_NAMES = range(MAX_STREAMS).map((index) => [`start${index}`, `stride${index}`]);
+const NAMES = ['tokens', 'height', 'width', 'picks', ...STREAM_NAMES.flat()];
 
 const streamKey = (stream: Stream): string =>
   stream.kind === 'tiles' ? stream.format.key : stream.kind === 'rows' && stream.picked ? 'picked' : stream.kind;
@@ -47,7 +49,7 @@ function locate(
   index: number,
   position: Position,
 ): (block: Int) => Int {
-  const [start, stride] = streamNames(index).map((name) => () => frame.argument(name));
+  const [start, stride] = STREAM_NAMES[index].map((name) => () => frame.argument(name));
   const { token, tile, tokenInTile } = position;
   if (stream.kind === 'tiles') {
     const { recordBytes } = stream.format;
@@ -131,7 +133,7 @@ export function mapKernel(sources: readonly Stream[], fn: Elementwise, sinks: re
   const streams = [...sources, ...sinks];
   return {
     key: `map ${sources.map(streamKey)} → ${fn.key} → ${sinks.map(streamKey)}`,
-    names: ['tokens', 'height', 'width', 'picks', ...streams.flatMap((_, i) => streamNames(i))],
+    names: NAMES.slice(0, NAMES.length - 2 * (MAX_STREAMS - streams.length)),
     build(k, frame) {
       const mapping = { sources, fn, sinks };
       const twoAtOnce = (2 * BLOCK * REGISTERS_PER_CHAIN) / k.target.lanes <= k.target.vectorRegisters;

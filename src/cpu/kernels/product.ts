@@ -200,8 +200,8 @@ export function tileTokens(
     users.some(({ format }) => format.corrections) ? BEST_INTEGER_HEIGHT : Infinity,
     ...users.map(({ layout, format }) => tallestTile(target, sharedLayout(layout, format), format, 1)),
   );
-  // Each tile loads the weights again, which costs about a quarter of a row.
-  const cost = ({ height, tiles }: Tiling): number => tiles * (height + 0.25);
+  // Each tile loads the weights again, for about a quarter of a row. Under four rows, it waits on its own results.
+  const cost = ({ height, tiles }: Tiling): number => tiles * (Math.max(4, height) + 0.25);
   return range(tallest)
     .map((i) => ({ height: i + 1, tiles: Math.max(2, Math.ceil(tokens / (i + 1))) }))
     .reduce((best, tiling) => (cost(tiling) <= cost(best) ? tiling : best));

@@ -13,7 +13,8 @@ export interface Block {
 
 /** What a worker needs to call the kernels of a machine. */
 export type Linkage =
-  { readonly backend: 'native' } | { readonly backend: 'wasm'; readonly memory: WebAssembly.Memory };
+  | { readonly backend: 'native'; readonly latch: SharedArrayBuffer }
+  | { readonly backend: 'wasm'; readonly memory: WebAssembly.Memory };
 
 /** The part of a machine that every thread has. */
 export interface Caller {
@@ -27,6 +28,8 @@ export interface Machine extends Caller {
   allocate(bytes: number): Block;
   /** The address of a caller's array, on a machine that can work on it where it lies. */
   addressOf?(array: Float32Array): number;
+  /** Blocks until this many workers are past the point where stopping them is unsafe, on a machine that has one. */
+  awaitWorkers?(count: number): void;
   /** Keeps code for good, and returns the address that `link` takes. */
   install(code: Code): number;
 }
@@ -35,5 +38,5 @@ export const ALIGNMENT = 64;
 
 export const roundUp = (value: number, multiple: number): number => Math.ceil(value / multiple) * multiple;
 
-export const floatsOf = ({ bytes }: Block, count: number, offset = 0): Float32Array =>
-  new Float32Array(bytes.buffer, bytes.byteOffset + offset, count);
+export const floatsOf = ({ bytes }: Block, count: number): Float32Array =>
+  new Float32Array(bytes.buffer, bytes.byteOffset, count);

@@ -2,7 +2,9 @@
 
 import { createRequire } from 'node:module';
 import type Koffi from 'koffi';
+import { untouchedBuffer } from '../host.js';
 import { linuxCores } from './cores.js';
+import { linuxLatch } from './latch.js';
 import { ALIGNMENT, type Block, type KernelFunction, type Machine, roundUp } from './machine.js';
 
 // Linux's values.
@@ -14,8 +16,8 @@ const MADV_HUGEPAGE = 14;
 const PAGE_BYTES = 4096;
 const HUGE_PAGE_BYTES = 2 << 20;
 
-/** Throws where koffi has no binary for the platform. */
-export function createNativeMachine(): Machine {
+/** Throws where koffi has no binary for the platform. A worker passes the latch of its starter's machine. */
+export function createNativeMachine(starterLatch?: SharedArrayBuffer): Machine {
   const koffi: typeof Koffi = createRequire(import.meta.url)('koffi');
   const libc = koffi.load(null);
   const mmap = libc.func('intptr_t mmap(void *, size_t, int, int, int, int64_t)');
@@ -28,29 +30,34 @@ export function createNativeMachine(): Machine {
 
   /** Weights are ordinary array buffers, so that the garbage collector knows their size. */
   function allocate(size: number): Block {
-    // Huge pages are several times quicker to fill. Slack that is never touched takes no memory.
+    // Huge pages are quicker to fill. Slack that is never touched takes no memory.
     const alignment = size >= 4 * HUGE_PAGE_BYTES ? HUGE_PAGE_BYTES : ALIGNMENT;
-    const whole = new Uint8Array(size + alignment);
+    const whole = new Uint8Array(untouchedBuffer(size + alignment));
     const start = addressOf(whole);
     const address = roundUp(start, alignment);
-    const advise = (advice: number): void => {
-      if (alignment === HUGE_PAGE_BYTES) madvise(address, size - (size % PAGE_BYTES), advice);
-    };
-    advise(MADV_HUGEPAGE);
+    const firstPage = roundUp(address, PAGE_BYTES);
+    const wholePages = PAGE_BYTES * Math.floor((address + size - firstPage) / PAGE_BYTES);
+    if (alignment === HUGE_PAGE_BYTES) madvise(firstPage, wholePages, MADV_HUGEPAGE);
     return {
       address,
       bytes: whole.subarray(address - start, address - start + size),
+      // An array buffer cannot be freed on demand, but its pages can. The block still holds it, so they are ours.
       free() {
-        if (this.bytes.length > 0) advise(MADV_DONTNEED);
+        if (wholePages > 0) madvise(firstPage, wholePages, MADV_DONTNEED);
       },
     };
   }
 
+  const cores = linuxCores(libc);
+  const latch = linuxLatch(libc, starterLatch);
+  if (starterLatch) latch.arrive();
+
   return {
-    linkage: { backend: 'native' },
+    linkage: { backend: 'native', latch: latch.memory },
+    awaitWorkers: latch.waitFor,
     allocate,
     addressOf,
-    cores: linuxCores(libc),
+    cores,
 
     install({ bytes, entry }) {
       const address = Number(mmap(null, bytes.length, PROT_READ_WRITE, MAP_PRIVATE_ANONYMOUS, -1, 0));

@@ -1,5 +1,6 @@
 /** WebAssembly modules over one shared memory, which holds all layers and the modules' own bytes. */
 
+import { untouchedBuffer } from '../host.js';
 import { Heap } from './heap.js';
 import { ALIGNMENT, type Block, type KernelFunction, type Machine, roundUp } from './machine.js';
 
@@ -41,7 +42,7 @@ export function createWasmMachine(): Machine {
         address,
         bytes: new Uint8Array(memory.buffer, address, size),
         // The collector cannot see into the heap. This buffer, whose pages are never touched, shows it the size.
-        ballast: new ArrayBuffer(size),
+        ballast: untouchedBuffer(size),
         free() {
           if (dropped.unregister(this)) give();
         },

@@ -102,6 +102,7 @@ export class Board {
     words[laneWord(lane, STAGE)] = stage;
     words[laneWord(lane, SEATS)] = seats;
     words[laneWord(lane, REMAINING)] = schedule[stage + seats];
+    // The stage cannot close before its last share is out, since each has a task.
     for (let seat = seats - 1; seat >= 0; seat--) {
       // The lane's number is also that of its first thread.
       const front = seat === 0 ? 0 : schedule[stage + seat];

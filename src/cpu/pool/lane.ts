@@ -1,12 +1,12 @@
 import { type Block, floatsOf, type Machine } from '../machines/machine.js';
-import { type Program, type Region, writeSlot } from './program.js';
+import { type Program, REGIONS, type Region } from './program.js';
 
 /** The memory of one running job. It is shared by all layers, and grows to the largest need, which is bounded. */
 export class Lane {
   private readonly blocks: Partial<Record<Region, Block>> = {};
   private loaded?: Program;
-  private words: Uint32Array = new Uint32Array(0);
-  private readonly addresses: Record<Region, number> = { input: 0, output: 0, work: 0, data: 0 };
+  private words: Int32Array = new Int32Array(0);
+  private readonly addresses = new Float64Array(REGIONS.length);
 
   constructor(
     private readonly machine: Machine,
@@ -29,26 +29,32 @@ export class Lane {
 
   /** Makes a program the one that the lane's threads will run. */
   load(program: Program, input: number, output: number): void {
-    const { addresses } = this;
-    const fresh = program !== this.loaded;
-    if (fresh) {
+    if (program !== this.loaded) {
       this.loaded = undefined;
-      const { address, bytes } = this.block('data', program.data.byteLength);
-      addresses.data = address;
-      addresses.work = this.block('work', program.workBytes).address;
-      this.words = new Uint32Array(bytes.buffer, bytes.byteOffset, program.data.length);
+      const { address, bytes } = this.block('data', 4 * program.data.length);
+      this.words = new Int32Array(bytes.buffer, bytes.byteOffset, program.data.length);
       this.words.set(program.data);
       this.schedule.set(program.schedule);
       this.schedule[0] = address;
+      this.addresses.fill(-1);
+      this.bind(program, 'data', address);
+      this.bind(program, 'work', this.block('work', program.workBytes).address);
       this.loaded = program;
-    } else if (input === addresses.input && output === addresses.output) {
-      // Writing the same words again would only take them out of the other threads' caches.
-      return;
     }
-    addresses.input = input;
-    addresses.output = output;
-    for (const { word, region, offset } of program.patches) {
-      if (fresh || region === 'input' || region === 'output') writeSlot(this.words, word, addresses[region] + offset);
+    this.bind(program, 'input', input);
+    this.bind(program, 'output', output);
+  }
+
+  private bind({ data, patches }: Program, region: Region, address: number): void {
+    const index = REGIONS.indexOf(region);
+    // Writing the same words again would only take them out of the other threads' caches.
+    if (this.addresses[index] === address) return;
+    this.addresses[index] = address;
+    const [low, high] = [address >>> 0, Math.floor(address / 2 ** 32)];
+    for (const word of patches[index]) {
+      const sum = low + data[word];
+      this.words[word] = sum;
+      this.words[word + 1] = sum < 2 ** 32 ? high : high + 1;
     }
   }
 }

@@ -1,4 +1,4 @@
-import { Worker } from 'node:worker_threads';
+import { isMainThread, Worker } from 'node:worker_threads';
 import { share } from '../host.js';
 import { SCRATCH } from '../kernels/kernel.js';
 import type { Block, Machine } from '../machines/machine.js';
@@ -34,6 +34,7 @@ export class Pool {
   }
 
   private startWorkers(count: number): void {
+    const before = this.workers.length;
     const fail = (error: unknown): false => {
       this.failure ??= `worker threads could not start: ${error instanceof Error ? error.message : error}`;
       return false;
@@ -64,6 +65,13 @@ export class Pool {
     } catch (error) {
       fail(error);
     }
+    if (this.workers.length === before) return;
+    const settle = (): void => {
+      if (!this.failure) this.machine.awaitWorkers?.(this.workers.length);
+    };
+    // The main thread is told before it ends. Any other can be terminated without a word, so it waits now.
+    if (!isMainThread) settle();
+    else if (before === 0) process.once('exit', settle);
   }
 
   /** The most threads that a call can have. */

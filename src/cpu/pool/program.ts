@@ -1,18 +1,19 @@
 /** A job, written down once so that it can be run again on other arrays. */
 
-import { SLOT_BYTES } from '../kernels/kernel.js';
-import { ALIGNMENT, roundUp } from '../machines/machine.js';
+import { ALIGNMENT, type Block, roundUp } from '../machines/machine.js';
 import { FIRST_STAGE, MAX_STAGE_TASKS, TASK_NUMBERS } from './board.js';
 
 /** Memory whose address is known only when the program runs. `data` is the program's own. */
-export type Region = 'input' | 'output' | 'work' | 'data';
+export const REGIONS = ['input', 'output', 'work', 'data'] as const;
+export type Region = (typeof REGIONS)[number];
 
 export interface Place {
   readonly region: Region;
   readonly offset: number;
 }
 
-export type Argument = number | Place;
+/** A block stands for its address. */
+export type Argument = number | Place | Block;
 
 export const within = (region: Region, offset = 0): Place => ({ region, offset });
 
@@ -48,7 +49,9 @@ function deal(steps: readonly Step[], seats: number, total: number): Stage {
   for (const step of steps) {
     for (let unit = 0; unit < step.units; ) {
       const left = (total * (stage.shareEnds.length + 1)) / seats - dealt;
-      if (left < step.unitNanoseconds / 2 && stage.shareEnds.length < seats - 1) {
+      // The board counts on no share being empty.
+      const started = stage.tasks.length > (stage.shareEnds.at(-1) ?? 0);
+      if (started && left < step.unitNanoseconds / 2 && stage.shareEnds.length < seats - 1) {
         stage.shareEnds.push(stage.tasks.length);
         continue;
       }
@@ -67,24 +70,21 @@ function deal(steps: readonly Step[], seats: number, total: number): Stage {
 }
 
 export interface Program {
-  readonly schedule: Float64Array;
-  /** Arguments and tables, with a patch for each word that must be given an address. */
-  readonly data: Uint32Array;
-  readonly patches: readonly (Place & { readonly word: number })[];
+  readonly schedule: readonly number[];
+  /** Arguments and tables, as 32-bit words. */
+  readonly data: readonly number[];
+  /** For each region, the slots in `data` that hold an offset into it, to which its address must be added. */
+  readonly patches: readonly (readonly number[])[];
   readonly workBytes: number;
   readonly threads: number;
   readonly nanoseconds: number;
 }
 
-export function writeSlot(words: Uint32Array | number[], word: number, value: number): void {
-  words[word] = value >>> 0;
-  words[word + 1] = Math.floor(value / 2 ** 32);
-}
-
 export class ProgramWriter {
   private readonly stages: Stage[] = [];
   private readonly data: number[] = [];
-  private readonly patches: (Place & { word: number })[] = [];
+  private readonly patches: number[][] = REGIONS.map(() => []);
+  private readonly blockSlots: { word: number; block: Block }[] = [];
   private nanoseconds = 0;
   private workBytes = 0;
   /** Lower it, and later stages use the same memory again. */
@@ -99,19 +99,68 @@ export class ProgramWriter {
     return place;
   }
 
-  table(values: Int32Array | Float32Array): Place {
+  /** Room among the program's own data for this many 32-bit words. */
+  table(words: number): Place {
     const place = within('data', 4 * this.data.length);
-    for (const word of new Uint32Array(values.buffer, values.byteOffset, values.length)) this.data.push(word);
-    if (values.length % 2) this.data.push(0);
+    for (let i = roundUp(words, 2); i > 0; i--) this.data.push(0);
     return place;
+  }
+
+  setWord(offset: number, word: number): void {
+    this.data[offset / 4] = word;
+  }
+
+  /**
+   * Copies in steps that another writer wrote but did not stage, with memory of their own, which is far quicker than
+   * writing them again. `swap` gives the block to use for each of theirs. Returns the steps, and where that writer's
+   * tables now start.
+   */
+  include(
+    other: ProgramWriter,
+    steps: readonly Step[],
+    swap: (block: Block) => Block,
+  ): { steps: Step[]; dataOffset: number } {
+    const { data } = this;
+    const firstWord = data.length;
+    const dataOffset = 4 * firstWord;
+    const shifts = { input: 0, output: 0, data: dataOffset, work: this.reserve(other.workBytes).offset };
+    data.push(...other.data);
+    for (let region = 0; region < REGIONS.length; region++) {
+      const shift = shifts[REGIONS[region]];
+      for (const word of other.patches[region]) {
+        data[firstWord + word] += shift;
+        this.patches[region].push(firstWord + word);
+      }
+    }
+    for (const { word, block } of other.blockSlots) this.setSlot(firstWord + word, swap(block).address);
+    const moved = ({ calls, units, unitSize, maxUnits, unitNanoseconds }: Step): Step => ({
+      calls: calls.map(({ kernel, argumentsOffset }) => ({ kernel, argumentsOffset: argumentsOffset + dataOffset })),
+      units,
+      unitSize,
+      maxUnits,
+      unitNanoseconds,
+    });
+    return { steps: steps.map(moved), dataOffset };
+  }
+
+  /** Each argument takes a slot of two words. */
+  private setSlot(word: number, value: number): void {
+    this.data[word] = value | 0;
+    this.data[word + 1] = (value / 2 ** 32) | 0;
   }
 
   call(kernel: number, args: readonly Argument[]): Call {
     const argumentsOffset = 4 * this.data.length;
-    for (const [i, argument] of args.entries()) {
-      const word = (argumentsOffset + i * SLOT_BYTES) / 4;
-      if (typeof argument !== 'number') this.patches.push({ region: argument.region, offset: argument.offset, word });
-      writeSlot(this.data, word, typeof argument === 'number' ? argument : 0);
+    for (const argument of args) {
+      const word = this.data.length;
+      if (typeof argument === 'number') this.setSlot(word, argument);
+      else if ('region' in argument) {
+        this.patches[REGIONS.indexOf(argument.region)].push(word);
+        this.setSlot(word, argument.offset);
+      } else {
+        this.blockSlots.push({ word, block: argument });
+        this.setSlot(word, argument.address);
+      }
     }
     return { kernel, argumentsOffset };
   }
@@ -145,8 +194,8 @@ export class ProgramWriter {
       }
     }
     return {
-      schedule: new Float64Array(head.concat(tail)),
-      data: new Uint32Array(this.data),
+      schedule: head.concat(tail),
+      data: this.data,
       patches: this.patches,
       workBytes: this.workBytes,
       threads: Math.max(1, ...this.stages.map(({ shareEnds }) => shareEnds.length)),

@@ -15,7 +15,9 @@ export interface WorkerSetup {
 
 const { linkage, memory, thread, scratch } = workerData as WorkerSetup;
 const caller: Caller =
-  linkage.backend === 'wasm' ? { link: (address) => linkModule(linkage.memory, address) } : createNativeMachine();
+  linkage.backend === 'wasm'
+    ? { link: (address) => linkModule(linkage.memory, address) }
+    : createNativeMachine(linkage.latch);
 const board = new Board(memory, thread, scratch, caller, (error) => parentPort?.postMessage(error));
 
 parentPort?.postMessage('ready');
