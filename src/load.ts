@@ -23,11 +23,18 @@ export type { Source } from './checkpoint/sources/locate.js';
 
 export interface LoadOptions extends ReadOptions, GateOptions, RunOptions {}
 
+/** A copy, since the caller may change the options for another call while this one waits. */
+function snapshot<T extends LoadOptions>(options: T): T {
+  const { tensors, ignore, config } = options;
+  return { ...options, ...structuredClone({ tensors, ignore, config }) };
+}
+
 /** Loads one feed-forward layer as it is stored, reading only the headers and that layer's own bytes. */
-export async function loadFFN(source: Source, options: LoadOptions = {}): Promise<FFN | MoE> {
-  checkKeys('options', options, [...READ_KEYS, ...GATE_KEYS, ...RUN_KEYS]);
-  if (options.tensors !== undefined) checkKeys('tensors', options.tensors, TENSOR_KEYS);
-  checkReadOptions(options);
+export async function loadFFN(source: Source, given: LoadOptions = {}): Promise<FFN | MoE> {
+  checkKeys('options', given, [...READ_KEYS, ...GATE_KEYS, ...RUN_KEYS]);
+  if (given.tensors !== undefined) checkKeys('tensors', given.tensors, TENSOR_KEYS);
+  checkReadOptions(given);
+  const options = snapshot(given);
   checkRunOptions(options);
   // A wrong variant is refused before anything is downloaded.
   if (options.variant !== undefined) resolveGate(options);
@@ -37,9 +44,10 @@ export async function loadFFN(source: Source, options: LoadOptions = {}): Promis
 }
 
 /** Describes every feed-forward layer, from headers alone. */
-export async function inspectCheckpoint(source: Source, options: OpenOptions = {}): Promise<CheckpointSummary> {
-  checkKeys('options', options, OPEN_KEYS);
-  checkOpenOptions(options);
+export async function inspectCheckpoint(source: Source, given: OpenOptions = {}): Promise<CheckpointSummary> {
+  checkKeys('options', given, OPEN_KEYS);
+  checkOpenOptions(given);
+  const options = snapshot(given);
   return withCheckpoint(source, options, (checkpoint) => summarize(checkpoint, options));
 }
 

@@ -3,14 +3,14 @@
 import type { Variant } from '../math/gates.js';
 import type { Checkpoint, Format } from './containers/open.js';
 import type { TensorEntry } from './containers/tensor.js';
-import { CheckpointError, printable } from './error.js';
+import { printable } from './error.js';
 import { type Block, findBlocks } from './models/blocks.js';
-import { checkNothingIsLeft, findGate, mixtureRouting } from './models/meaning.js';
+import { findMeaning } from './models/meaning.js';
 import { planLayer } from './models/plan.js';
 import { checkScheme } from './models/quantization.js';
 import { Settings } from './models/settings.js';
 import { BlockTensors, parameterCount } from './models/tensors.js';
-import { type OpenOptions, orRefusal } from './read.js';
+import type { OpenOptions } from './read.js';
 
 export interface LayerListing {
   name: string;
@@ -51,6 +51,7 @@ const bytesOf = (tensors: readonly TensorEntry[]): number => sum(tensors.map(({ 
 async function summarizeLayer(
   checkpoint: Checkpoint,
   settings: Settings,
+  blocks: readonly Block[],
   block: Block,
 ): Promise<Omit<LayerSummary, 'share'>> {
   const tensors = new BlockTensors(await checkpoint.entries(block.tensors), settings);
@@ -58,25 +59,24 @@ async function summarizeLayer(
   const { projections, mixture } = plan;
   const { dModel, dHidden } = projections;
   const parts = mixture ? [...mixture.experts, ...(mixture.shared ? [mixture.shared] : [])] : [projections];
-  const gate = orRefusal(() => findGate(checkpoint, settings, block, plan));
-  const routing = mixture && orRefusal(() => mixtureRouting(checkpoint, settings, block, mixture));
-  const leftover = orRefusal(() => checkNothingIsLeft(block, tensors.unused()));
+  const evidence = { checkpoint, settings, blocks, block, plan, unused: tensors.unused() };
+  const { gate, routing, refusal } = findMeaning(evidence);
   return {
     name: block.name,
     layer: block.layer,
     kind: mixture ? 'moe' : 'dense',
     dModel,
     dHidden,
-    variant: gate instanceof CheckpointError ? undefined : gate.variant,
+    variant: gate?.variant,
     types: [...new Set(parts.flatMap(({ linears }) => linears.map(({ type }) => printable(type))))],
     experts: mixture && {
       count: mixture.experts.length,
-      topK: routing instanceof CheckpointError ? undefined : routing?.topK,
+      topK: routing?.topK,
       sharedHidden: mixture.shared?.dHidden,
     },
     parameters: sum(tensors.entries.map(parameterCount)),
     bytes: bytesOf(tensors.entries),
-    problem: [gate, routing, leftover].find((result) => result instanceof CheckpointError)?.message,
+    problem: refusal?.message,
   };
 }
 
@@ -86,8 +86,9 @@ export async function summarize(checkpoint: Checkpoint, { config }: OpenOptions)
   const everything = await checkpoint.entries(checkpoint.names);
   const parameters = sum(everything.map(parameterCount));
   const layers: LayerSummary[] = [];
-  for (const block of findBlocks(checkpoint, settings)) {
-    const layer = await summarizeLayer(checkpoint, settings, block);
+  const blocks = findBlocks(checkpoint, settings);
+  for (const block of blocks) {
+    const layer = await summarizeLayer(checkpoint, settings, blocks, block);
     layers.push({ ...layer, share: layer.parameters / parameters });
   }
   const architecture = settings.architecture && printable(settings.architecture);

@@ -8,7 +8,7 @@ import type { JsonObject } from './json.js';
 import { chooseBlock, findBlocks, namedBlock } from './models/blocks.js';
 import type { TensorNames } from './models/layouts.js';
 import type { ReadTensor } from './models/matrices.js';
-import { checkBiases, checkNothingIsLeft, checkSplitIsKnown, findGate, mixtureRouting } from './models/meaning.js';
+import { findMeaning } from './models/meaning.js';
 import { planLayer } from './models/plan.js';
 import { checkScheme } from './models/quantization.js';
 import { Settings } from './models/settings.js';
@@ -47,16 +47,6 @@ export async function withCheckpoint<T>(
   }
 }
 
-/** The result, or the CheckpointError that came in its place. */
-export function orRefusal<T>(find: () => T): T | CheckpointError {
-  try {
-    return find();
-  } catch (error) {
-    if (error instanceof CheckpointError) return error;
-    throw error;
-  }
-}
-
 function checkVariantFits(variant: Variant, gated: boolean, name: string): void {
   if (variants[variant].gated === gated) return;
   const [kind, has] = gated ? ['gated', 'a'] : ['plain', 'no'];
@@ -76,21 +66,16 @@ async function prepare(
   if (options.tensors && !variant) {
     throw new CheckpointError('`tensors` needs `variant` beside it, since names do not say what the gate is');
   }
-  const block = options.tensors
-    ? namedBlock(checkpoint, options.tensors)
-    : chooseBlock(findBlocks(checkpoint, settings), options.layer);
+  const blocks = options.tensors ? [namedBlock(checkpoint, options.tensors)] : findBlocks(checkpoint, settings);
+  const block = chooseBlock(blocks, options.layer);
   const entries = await checkpoint.entries(block.tensors.filter((name) => !ignore.includes(name)));
   const tensors = new BlockTensors(entries, settings);
   const plan = planLayer(tensors, block);
-  if (!options.tensors) checkSplitIsKnown(checkpoint, settings, block);
-
-  const found = orRefusal(() => findGate(checkpoint, settings, block, plan));
-  if (found instanceof CheckpointError && !variant) throw found;
-  const activation: Gate = found instanceof CheckpointError ? { variant: variant as Variant } : found;
+  const evidence = { checkpoint, settings, blocks, block, plan, unused: tensors.unused() };
+  const { gate, routing, refusal } = findMeaning({ ...evidence, hasVariant: variant !== undefined });
+  if (refusal) throw refusal;
   if (variant) checkVariantFits(variant, plan.projections.gated, block.name);
-  const routing = plan.mixture && mixtureRouting(checkpoint, settings, block, plan.mixture);
-  checkNothingIsLeft(block, tensors.unused());
-  if (block.family && !plan.mixture) checkBiases(settings, plan);
+  const activation: Gate = gate ?? { variant: variant as Variant };
 
   async function load(read: ReadTensor): Promise<StoredLayer> {
     if (plan.mixture && routing) {

@@ -31,7 +31,10 @@ function explain(error: Error): number {
   if (fromParser && error.exitCode === 0) return 0;
   // Commander has printed its own message by now.
   if (!fromParser) console.error(`error: ${printable(error.message)}`);
-  if (program.opts().json) printJson({ error: { name: error.name, message: error.message } });
+  // Given no subcommand it prints the help, and its error has only a placeholder for a message.
+  const subcommands = program.commands.map((command) => command.name()).join(', ');
+  const message = fromParser && error.code === 'commander.help' ? `expected a command: ${subcommands}` : error.message;
+  if (program.opts().json) printJson({ error: { name: error.name, message } });
   return fromParser || error instanceof TypeError || error instanceof RangeError ? EXIT_USAGE : EXIT_FAILURE;
 }
 

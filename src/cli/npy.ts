@@ -1,6 +1,7 @@
 /** NumPy's .npy format: float arrays are read in any width, byte order and axis order, and written as float32. */
 
 import { type FileHandle, open } from 'node:fs/promises';
+import { halfToFloat } from '../formats/half.js';
 import type { Tensor } from '../index.js';
 import { formatCount, formatShape } from './print.js';
 
@@ -10,15 +11,6 @@ const HEADER_ALIGNMENT = 64;
 // NumPy's own reader refuses a header of more than 10,000 bytes.
 const MOST_HEADER_BYTES = 16_384;
 const CHUNK_BYTES = 1 << 20;
-
-/** DataView has no getFloat16 before Node 24. */
-function halfToFloat(bits: number): number {
-  const sign = bits & 0x8000 ? -1 : 1;
-  const exponent = (bits >> 10) & 31;
-  const fraction = (bits & 1023) / 1024;
-  if (exponent === 31) return fraction === 0 ? sign * Infinity : NaN;
-  return exponent === 0 ? sign * fraction * 2 ** -14 : sign * (1 + fraction) * 2 ** (exponent - 15);
-}
 
 type ReadValue = (view: DataView, offset: number, littleEndian: boolean) => number;
 

@@ -18,6 +18,11 @@ export function finiteNumber(text: string): number {
   throw new InvalidArgumentError('Expected a number.');
 }
 
+export function filePath(text: string): string {
+  if (text !== '') return text;
+  throw new InvalidArgumentError('Expected a path.');
+}
+
 function json(text: string): unknown {
   try {
     return JSON.parse(text);

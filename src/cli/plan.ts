@@ -21,6 +21,8 @@ interface Note {
 }
 
 const PLAIN_EXPANSION = 4;
+/** Above the 131% of Llama 3 and Mistral, which scale the cut width on purpose. */
+const NOTABLE_EXCESS = 4 / 3;
 /** 128 bytes of 16-bit values: the alignment at which tensor cores reach their full speed. */
 const TENSOR_CORE_MULTIPLE = 64;
 
@@ -44,9 +46,9 @@ const nearestAligned = (width: number): number =>
 
 function notesOn(dModel: number, gated: BlockSize, plain: BlockSize): Note[] {
   const notes: Note[] = [];
-  if (gated.dHidden >= plain.dHidden) {
+  const cut = hiddenWidth(dModel);
+  if (gated.parameterCount > NOTABLE_EXCESS * plain.parameterCount) {
     const excess = formatShare(gated.parameterCount / plain.parameterCount - 1);
-    const cut = hiddenWidth(dModel);
     const suggestedHidden = nearestAligned(cut);
     const message =
       `A hidden width of ${gated.dHidden} skips the two-thirds cut: it has ${excess} more parameters than the ` +

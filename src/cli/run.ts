@@ -9,6 +9,7 @@ import {
   CHECKPOINT_FORMS,
   configOption,
   DEFAULT_MODEL_WIDTH,
+  filePath,
   type LayerFlags,
   positiveInteger,
 } from './options.js';
@@ -39,8 +40,8 @@ export function addRun(program: Command): void {
     .option('--layer <n>', "the model's block number, or the start of the layer's name", (text) =>
       /^\d+$/.test(text) ? Number(text) : text,
     )
-    .option('--input <x.npy>', 'float values, with the model width as the last axis')
-    .option('--output <y.npy>', "where to write the result, as float32 in the input's shape")
+    .option('--input <x.npy>', 'float values, with the model width as the last axis', filePath)
+    .option('--output <y.npy>', "where to write the result, as float32 in the input's shape", filePath)
     .addOption(
       new Option('--tokens <count>', 'how many seeded tokens to run when there is no input')
         .argParser(positiveInteger)

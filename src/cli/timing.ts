@@ -8,9 +8,13 @@ const WARM_UP_MS = 200;
 const SAMPLING_MS = 200;
 const FEWEST_SAMPLES = 3;
 const TOKEN_SEED = 1;
+/** 4 GiB of input. */
+const MOST_VALUES = 2 ** 30;
 
 /** The same values on every run, between −1 and 1. */
 export function sampleTokens(tokens: number, dModel: number): Float32Array {
+  const most = Math.floor(MOST_VALUES / dModel);
+  if (tokens > most) throw new RangeError(`--tokens must be at most ${most} at width ${dModel}, got ${tokens}`);
   return fillUniform(new Float32Array(tokens * dModel), TOKEN_SEED, 1);
 }
 

@@ -12,7 +12,13 @@ export type Split = (typeof SPLITS)[number];
 type Words = Uint32Array | Uint16Array;
 
 /** A cache line from each of this many rows stays in the first-level cache while they are transposed. */
-const TILE = 32;
+const TILE = 8;
+
+/** About a millisecond's copying. */
+const BAND_BYTES = 2 ** 21;
+
+/** Reading from memory never waits, so it would not let the event loop run. */
+const nextTurn = (): Promise<void> => new Promise((resolve) => (globalThis.setImmediate ?? setTimeout)(resolve));
 
 export function rowRun(matrix: StoredMatrix, first: number, rows: number): StoredMatrix {
   const { type, columns } = matrix;
@@ -39,12 +45,22 @@ export function everySecondRow(matrix: StoredMatrix, parity: number): StoredMatr
 
 /** Makes the first `count` columns of `source` the rows of `target`, each of `length` values. */
 function copyColumns(source: Words, stride: number, target: Words, count: number, length: number): void {
-  for (let tile = 0; tile < length; tile += TILE) {
-    const height = Math.min(TILE, length - tile);
-    for (let row = 0; row < count; row++) {
-      const end = row * length + tile + height;
-      for (let to = end - height, from = tile * stride + row; to < end; to++, from += stride) target[to] = source[from];
+  const whole = length - (length % TILE);
+  for (let tile = 0; tile < whole; tile += TILE) {
+    for (let row = 0, from = tile * stride, to = tile; row < count; row++, from++, to += length) {
+      // Unrolled, since the loop's own work would cost as much as the copying.
+      target[to] = source[from];
+      target[to + 1] = source[from + stride];
+      target[to + 2] = source[from + 2 * stride];
+      target[to + 3] = source[from + 3 * stride];
+      target[to + 4] = source[from + 4 * stride];
+      target[to + 5] = source[from + 5 * stride];
+      target[to + 6] = source[from + 6 * stride];
+      target[to + 7] = source[from + 7 * stride];
     }
+  }
+  for (let row = 0; row < count; row++) {
+    for (let column = whole; column < length; column++) target[row * length + column] = source[column * stride + row];
   }
 }
 
@@ -59,7 +75,14 @@ export function transposed(matrix: StoredMatrix): StoredMatrix {
 
   async function readSource(): Promise<Words> {
     const values = new Values(rows * columns);
-    await matrix.read(0, matrix.rows, new Uint8Array(values.buffer));
+    const stride = rows * blockBytes;
+    // An even number of rows keeps every band at a multiple of 4 bytes.
+    const band = 2 * Math.ceil(BAND_BYTES / (2 * stride));
+    for (let first = 0; first < matrix.rows; first += band) {
+      if (first > 0) await nextTurn();
+      const count = Math.min(band, matrix.rows - first);
+      await matrix.read(first, count, new Uint8Array(values.buffer, first * stride, count * stride));
+    }
     return values;
   }
 

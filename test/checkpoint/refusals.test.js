@@ -76,6 +76,70 @@ describe('settings', () => {
     expectRefusal(fixture('olmoe.gguf'), { config: { expert_gating_func: 4 } }, /expert_gating_func 4/));
 });
 
+describe("the caller's `config`", () => {
+  const configOf = (name) => JSON.parse(readFileSync(fixture(name, 'config.json'), 'utf8'));
+
+  test.each([
+    ['mixtral.gguf', { num_experts_per_tok: 1 }],
+    ['mixtral', { expert_used_count: 1 }],
+    ['llama.gguf', { expert_used_count: 1 }],
+    ['gemma3', { hidden_act: 'silu' }],
+    ['t5-gated', { feed_forward_proj: 'gated-silu' }, 'encoder.block.0'],
+    ['gpt_oss', { experts_per_token: 1 }],
+    ['llama', { hiden_act: 'gelu' }],
+  ])('is refused where %s would ignore %j', (name, config, layer = 0) =>
+    expectRefusal(fixture(name), { layer, config }, `config sets '${Object.keys(config)}', which would have no effect`),
+  );
+
+  test('is checked for bytes too, unless it is a whole config.json', async () => {
+    const bytesOf = (name) => readFileSync(fixture(name, 'model.safetensors'));
+    await expectRefusal(bytesOf('gemma2'), { config: { model_type: 'gemma2', hidden_act: 'silu' } }, /'hidden_act'/);
+    await expectSameAs('gemma3', new Blob([bytesOf('gemma3')]), { config: configOf('gemma3') });
+  });
+
+  test('may repeat the file, or switch a setting off', async () => {
+    await expectSameAs('gemma3', fixture('gemma3'), { config: configOf('gemma3') });
+    for (const swiglu_limit of [null, 0])
+      await expectSameAs('qwen2', withConfig('qwen2', { swiglu_limit: 4 }), { config: { swiglu_limit } });
+  });
+
+  test("may give a mixture's settings to the dense layer beside it", () =>
+    expectSameAs('deepseek_v3', fixture('deepseek_v3'), { layer: 0, config: { num_experts_per_tok: 1 } }));
+});
+
+describe('sizes', () => {
+  test.each([
+    ['qwen2', 'hidden_size', 64],
+    ['qwen2', 'intermediate_size', 80],
+    ['mixtral', 'num_local_experts', 8],
+    ['olmoe', 'intermediate_size', 16],
+    ['qwen3_moe', 'num_experts', 64],
+    ['qwen2_moe', 'moe_intermediate_size', 16],
+    ['qwen2_moe', 'shared_expert_intermediate_size', 24],
+    ['dinov2', 'use_swiglu_ffn', false],
+  ])('%s with %s of %j is refused, until that is unset', async (name, key, value) => {
+    const folder = withConfig(name, { [key]: value });
+    await expectRefusal(folder, { layer: 0 }, `sets ${key} to ${value}, but the tensors`);
+    await expectSameAs(name, folder, { layer: 0, config: { [key]: null } });
+  });
+
+  test("a GGUF file's are compared too", () =>
+    expectRefusal(ggufLayer({ 'general.architecture': 'llama', 'llama.embedding_length': 512 }), {}, /512.*give 256/));
+
+  test("those outside a multimodal config's text_config are not the language model's", () =>
+    expectSameAs('gemma3', withConfig('gemma3', { hidden_size: 7, text_config: { model_type: 'gemma3_text' } })));
+});
+
+test.each([
+  ['phi3', { model_type: 'novel' }],
+  ['qwen2', { mlp_bias: true }],
+  ['qwen2', { hidden_size: 64 }],
+  ['qwen2', { hiden_act: 'gelu' }],
+])("inspecting %s with %j gives the loader's reason", async (name, config) => {
+  const { message } = await expectRefusal(fixture(name), { config }, /./);
+  expect((await inspectCheckpoint(fixture(name), { config })).layers[0].problem).toBe(message);
+});
+
 describe('tensors', () => {
   test.each([
     ['qwen2', { [`${mlp}norm.weight`]: zeros(40) }, /also holds .*mlp.norm.weight.*`ignore`/],
@@ -142,6 +206,16 @@ describe('tensors', () => {
 });
 
 describe('arguments', () => {
+  test('may be changed once the call has returned', async () => {
+    const options = { layer: 1, config: { hidden_act: 'relu' }, ignore: [] };
+    const loading = loadFFN(fixture('llama'), options);
+    options.layer = 99;
+    options.variant = 'glu';
+    options.config.hidden_act = 'gelu';
+    options.ignore.push('model.layers.1.mlp.up_proj.weight');
+    expect((await loading).variant).toBe('reglu');
+  });
+
   const down = 'down';
   test.each([
     [{ layers: 0 }, TypeError, /layers/],

@@ -75,6 +75,49 @@ describe('the Hugging Face cache', () => {
     expect(hub.requests).toEqual([]);
   });
 
+  async function deadHub() {
+    const hub = await serve(folderWith(), { intercept: (request) => request.socket.destroy() });
+    vi.stubEnv('HF_ENDPOINT', hub.url);
+    return hub;
+  }
+
+  function cacheOfFile(name, savedAs) {
+    const cache = folderWith({
+      'models--owner--name/refs/main': commit,
+      [`models--owner--name/snapshots/${commit}/${savedAs}`]: readFileSync(fixture(name)),
+    });
+    vi.stubEnv('HF_HUB_CACHE', cache);
+    return join(cache, 'models--owner--name');
+  }
+
+  test('serves its only GGUF file with no request', async () => {
+    const hub = await deadHub();
+    cacheOfFile('llama.gguf', 'q.gguf');
+    await expectSameAs('llama', 'hf:owner/name', { layer: 1 });
+    expect(hub.requests).toEqual([]);
+  });
+
+  test('serves a model that has no config when the Hub is out of reach, or has said so before', async () => {
+    const hub = await deadHub();
+    const absent = join(cacheOfFile('yoloe.safetensors', 'model.safetensors'), '.no_exist', commit);
+    expect(await listFFNs('hf:owner/name')).toHaveLength(1);
+    hub.requests.length = 0;
+    mkdirSync(absent, { recursive: true });
+    writeFileSync(join(absent, 'config.json'), '');
+    expect(await listFFNs('hf:owner/name')).toHaveLength(1);
+    expect(hub.requests).toEqual([]);
+  });
+
+  test('is all that is read under HF_HUB_OFFLINE', async () => {
+    const hub = await deadHub();
+    vi.stubEnv('HF_HUB_OFFLINE', '1');
+    cacheOfFile('yoloe.safetensors', 'model.safetensors');
+    expect(await listFFNs('hf:owner/name')).toHaveLength(1);
+    for (const source of ['hf:owner/other', 'hf:owner/name/other.gguf'])
+      await expectRefusal(source, {}, /HF_HUB_OFFLINE/);
+    expect(hub.requests).toEqual([]);
+  });
+
   test('is completed from the same commit', async () => {
     const hub = await serve(fixture('gemma'), { under: `/owner/name/resolve/${commit}/` });
     vi.stubEnv('HF_ENDPOINT', hub.url);

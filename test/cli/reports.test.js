@@ -26,6 +26,20 @@ test('plan says when a width skips the two-thirds cut', () => {
   expect(text).toMatch(/skips the two-thirds cut.*50% more parameters.*gives 2048\./);
 });
 
+test('plan says so too when a width is a little under the plain one', () => {
+  expect(outputOf(swiglu('plan', '512', '--hidden', '2000'))).toMatch(/skips the two-thirds cut.*46% more/);
+});
+
+test.each([
+  [['run', '--tokens', '99999999999'], /--tokens must be at most 2097152 at width 512/],
+  [['run', '--output', ''], /--output.*Expected a path/],
+  [[], /expected a command: run, inspect, plan, bench/],
+])('%j gets a message that says what is wrong', (args, message) => {
+  const { status, stdout } = swiglu(...args, '--json');
+  expect(status).toBe(2);
+  expect(JSON.parse(stdout).error.message).toMatch(message);
+});
+
 test('plan refuses a width together with a rule for it', () => {
   expect(swiglu('plan', '--hidden', '100', '--multiple-of', '8').status).toBe(2);
 });

@@ -3,7 +3,15 @@
 import { diagnose, PICKLE_NAME, pickleError, TELLING_BYTES } from '../diagnose.js';
 import { CheckpointError, quote, quoteList } from '../error.js';
 import { isObject, type JsonObject, readJson } from '../json.js';
-import { type ByteSource, type Folder, type Location, readBytes, USUAL_FILES } from '../sources/files.js';
+import {
+  type ByteSource,
+  checkpointsAmong,
+  type Folder,
+  type Location,
+  PART_NAME,
+  readBytes,
+  USUAL_FILES,
+} from '../sources/files.js';
 import { isGguf, readGguf } from './gguf.js';
 import { isSafetensors, readSafetensors } from './safetensors.js';
 import type { TensorEntry } from './tensor.js';
@@ -21,9 +29,6 @@ export interface Checkpoint {
 }
 
 type Tensors = Pick<Checkpoint, 'names' | 'entries'>;
-
-/** `model-00002-of-00005.gguf` */
-const PART_NAME = /^(.*)-(\d+)-of-(\d+)\.(gguf|safetensors)$/;
 
 const beside = (file: string, name: string): string => file.slice(0, file.lastIndexOf('/') + 1) + name;
 
@@ -51,18 +56,13 @@ async function chooseFile(folder: Folder): Promise<[name: string, source: ByteSo
     const source = await folder.open(name);
     if (source) return [name, source];
   }
-  // macOS leaves a hidden twin of each file on other file systems.
-  const files = (await folder.list()).filter((name) => !name.startsWith('.')).sort();
-  const models = new Map<string, string>();
-  for (const name of files.filter((file) => /\.(gguf|safetensors|safetensors\.index\.json)$/.test(file))) {
-    models.set(name.replace(PART_NAME, '$1.$4').replace(/\.index\.json$/, ''), name);
-  }
-  const names = [...models.values()];
+  const files = await folder.list();
+  const names = checkpointsAmong(files);
   if (names.length === 1) return [names[0], await openRequired(folder, names[0], 'the file')];
   if (names.length > 1) {
     throw new CheckpointError(`${folder.label} holds several checkpoints. Pass one of them: ${quoteList(names)}`);
   }
-  const pickle = files.find((name) => PICKLE_NAME.test(name));
+  const pickle = files.toSorted().find((name) => !name.startsWith('.') && PICKLE_NAME.test(name));
   if (pickle) throw pickleError(`${folder.label}/${pickle}`);
   throw new CheckpointError(`found no .safetensors or .gguf file in ${folder.label}. Pass the file itself.`);
 }

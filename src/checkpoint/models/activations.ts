@@ -59,9 +59,10 @@ export const gemma1: GateRule = (settings, gated) => {
 };
 
 export const t5: GateRule = (settings, gated) => {
+  const stated = settings.string('dense_act_fn');
+  if (stated) return gateNamed(stated, gated);
   const kind = settings.string('feed_forward_proj') ?? (gated ? 'gated-gelu' : 'relu');
-  const name = kind === 'gated-gelu' ? 'gelu_new' : kind.replace(/^gated-/, '');
-  return gateNamed(settings.string('dense_act_fn') ?? name, gated);
+  return gateNamed(kind === 'gated-gelu' ? 'gelu_new' : kind.replace(/^gated-/, ''), gated);
 };
 
 /** The gated form takes no notice of `hidden_act`. */

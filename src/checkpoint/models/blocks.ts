@@ -16,7 +16,7 @@ export interface Block {
   readonly tensors: readonly string[];
   readonly layout: Omit<Layout, 'prefix'>;
   /** Absent where the names look familiar but the model is not known. */
-  readonly family?: Pick<Family, 'gate' | 'routing'>;
+  readonly family?: Pick<Family, 'gate' | 'routing' | 'sizes'>;
 }
 
 type Candidate = Pick<Block, 'family'> & { readonly layout: Layout };

@@ -1,5 +1,6 @@
 /** Turns tensors into matrices in the layout of a weight type. */
 
+import { halfToFloat } from '../../formats/half.js';
 import type { StoredMatrix } from '../../formats/stored.js';
 import { rowBytes, type TypeName, weightTypes } from '../../formats/types.js';
 import type { TensorEntry } from '../containers/tensor.js';
@@ -47,16 +48,7 @@ export async function readFloats(read: ReadTensor, tensor: TensorEntry): Promise
   if (type === 'f32') return new Float32Array(bytes.buffer);
   const halves = new Uint16Array(bytes.buffer);
   if (type === 'bf16') return new Float32Array(Uint32Array.from(halves, (half) => half << 16).buffer);
-  return Float32Array.from(halves, (half) => {
-    const [exponent, fraction] = [(half >> 10) & 31, half & 1023];
-    const size =
-      exponent === 31
-        ? fraction
-          ? NaN
-          : Infinity
-        : (exponent ? 1024 + fraction : 2 * fraction) * 2 ** (exponent - 25);
-    return half >> 15 ? -size : size;
-  });
+  return Float32Array.from(halves, halfToFloat);
 }
 
 /** Writes one row of blocks from word `to` on: eight words of codes, then the bits of their scale. */

@@ -7,8 +7,9 @@ import { CheckpointError, quote, quoteList } from '../error.js';
 import { GATE_SETTING } from './activations.js';
 import type { Block } from './blocks.js';
 import type { LayerPlan, MixturePlan } from './plan.js';
-import { findRouting } from './routing.js';
+import { findRouting, readChoices } from './routing.js';
 import type { Settings } from './settings.js';
+import { checkSizes } from './sizes.js';
 
 function unknownModel({ label, format }: Checkpoint, { architecture }: Settings, remedy: string): CheckpointError {
   const key = format === 'gguf' ? 'architecture' : 'model_type';
@@ -19,7 +20,7 @@ function unknownModel({ label, format }: Checkpoint, { architecture }: Settings,
   return new CheckpointError(`${label} ${fault}. Pass ${remedy}, or config: { ${key}: … } for a model that it equals.`);
 }
 
-export function findGate(checkpoint: Checkpoint, settings: Settings, { family }: Block, plan: LayerPlan): Gate {
+function findGate(checkpoint: Checkpoint, settings: Settings, { family }: Block, plan: LayerPlan): Gate {
   if (!family) throw unknownModel(checkpoint, settings, plan.mixture ? 'its tensors to createMoE' : '`variant`');
   const gate = family.gate(settings, plan.projections.gated);
   const [key, value] = settings.unread(GATE_SETTING) ?? [];
@@ -33,14 +34,15 @@ export function findGate(checkpoint: Checkpoint, settings: Settings, { family }:
 }
 
 /** Other models use the same names for a matrix whose halves are the other way round. */
-export function checkSplitIsKnown(checkpoint: Checkpoint, settings: Settings, { family, layout, prefix }: Block): void {
+function checkSplitIsKnown(checkpoint: Checkpoint, settings: Settings, { family, layout, prefix }: Block): void {
   const { gateUp, down } = layout.names;
-  if (family || !gateUp || !settings.architecture || layout.mixture) return;
+  // A block with no prefix is one that the caller has named, split and all.
+  if (family || !prefix || !gateUp || !settings.architecture || layout.mixture) return;
   const tensors = `tensors: { gateUp: ${quote(prefix + gateUp)}, down: ${quote(prefix + down)}, split }`;
   throw unknownModel(checkpoint, settings, `\`variant\` and ${tensors}`);
 }
 
-export function mixtureRouting(checkpoint: Checkpoint, settings: Settings, block: Block, plan: MixturePlan): Routing {
+function mixtureRouting(checkpoint: Checkpoint, settings: Settings, block: Block, plan: MixturePlan): Routing {
   const rule = block.family?.routing;
   if (!rule) throw unknownModel(checkpoint, settings, 'its tensors to createMoE');
   const routing = findRouting(settings, checkpoint.format, rule, plan.experts.length);
@@ -56,7 +58,7 @@ export function mixtureRouting(checkpoint: Checkpoint, settings: Settings, block
 }
 
 /** The reference code would leave out a bias that its config does not mention, and make up one that the file lacks. */
-export function checkBiases(settings: Settings, { projections }: LayerPlan): void {
+function checkBiases(settings: Settings, { projections }: LayerPlan): void {
   const stated = settings.flag('mlp_bias');
   const odd = projections.linears.find(({ hasBias }) => hasBias !== (stated ?? hasBias));
   if (!odd) return;
@@ -66,10 +68,57 @@ export function checkBiases(settings: Settings, { projections }: LayerPlan): voi
   );
 }
 
-export function checkNothingIsLeft(block: Block, unused: readonly string[]): void {
+function checkNothingIsLeft(block: Block, unused: readonly string[]): void {
   if (unused.length === 0) return;
   throw new CheckpointError(
     `${block.name} also holds ${quoteList(unused)}, which the layer would leave out. ` +
       'If the result is right without them, pass their names in `ignore`.',
   );
+}
+
+export interface Meaning {
+  /** Absent where the checkpoint does not settle them. */
+  readonly gate?: Gate;
+  readonly routing?: Routing;
+  /** The first reason not to load the layer. */
+  readonly refusal?: CheckpointError;
+}
+
+interface Evidence {
+  readonly checkpoint: Checkpoint;
+  readonly settings: Settings;
+  /** All of the model's. */
+  readonly blocks: readonly Block[];
+  readonly block: Block;
+  readonly plan: LayerPlan;
+  readonly unused: readonly string[];
+  /** The caller has given a variant, so the checkpoint need not settle the gate. */
+  readonly hasVariant?: boolean;
+}
+
+/** Loading and inspecting both come through here, so that the advice of one is what the other needs. */
+export function findMeaning({ checkpoint, settings, blocks, block, plan, unused, hasVariant }: Evidence): Meaning {
+  let refusal: CheckpointError | undefined;
+  function attempt<T>(find: () => T, { optional = false } = {}): T | undefined {
+    try {
+      return find();
+    } catch (error) {
+      if (!(error instanceof CheckpointError)) throw error;
+      if (!optional) refusal ??= error;
+      return undefined;
+    }
+  }
+  const { family } = block;
+  const { mixture } = plan;
+  attempt(() => checkSplitIsKnown(checkpoint, settings, block));
+  const gate = attempt(() => findGate(checkpoint, settings, block, plan), { optional: hasVariant });
+  const routing = mixture && attempt(() => mixtureRouting(checkpoint, settings, block, mixture));
+  attempt(() => checkNothingIsLeft(block, unused));
+  if (family && !mixture) attempt(() => checkBiases(settings, plan));
+  attempt(() => checkSizes(settings, block.name, family?.sizes ?? {}, plan));
+  // One `config` serves a whole model, so a dense layer accepts the settings of the mixtures beside it.
+  const rule = !mixture && blocks.find(({ layout }) => layout.mixture)?.family?.routing;
+  if (rule) attempt(() => readChoices(settings, checkpoint.format, rule), { optional: true });
+  attempt(() => settings.checkChangesWereRead());
+  return { gate, routing, refusal };
 }

@@ -45,7 +45,7 @@ const CONFIG_KEYS: Readonly<Record<keyof Choices, [key: string, kind: 'count' | 
 
 function fromConfig(settings: Settings, { settable = [], ...defaults }: RoutingRule): Choices {
   const choices: Record<string, unknown> = { ...USUAL, ...defaults };
-  choices.topK = settings.count('experts_per_token') ?? choices.topK;
+  choices.topK = settings.count(CONFIG_KEYS.topK[0]) ?? settings.count('experts_per_token') ?? choices.topK;
   for (const [choice, [key, kind]] of Object.entries(CONFIG_KEYS)) {
     const value = settings[kind](key) ?? choices[choice];
     if (value !== choices[choice] && choice !== 'topK' && !settable.includes(choice as keyof Choices)) {
@@ -67,7 +67,7 @@ function fromGguf(settings: Settings, rule: RoutingRule): Choices {
   return {
     ...defaults,
     topK: settings.count('expert_used_count'),
-    renormalize: settings.flag('expert_weights_norm') ?? defaults.renormalize,
+    renormalize: GGUF_SCORING[gating].renormalize ?? settings.flag('expert_weights_norm') ?? defaults.renormalize,
     scale: (settings.get('expert_weights_scale') ? settings.positive('expert_weights_scale') : undefined) ?? 1,
     groups: settings.count('expert_group_count') || 1,
     keptGroups: settings.count('expert_group_used_count') || 1,
@@ -75,9 +75,12 @@ function fromGguf(settings: Settings, rule: RoutingRule): Choices {
   };
 }
 
+export function readChoices(settings: Settings, format: Format, rule: RoutingRule): Choices {
+  return (format === 'gguf' ? fromGguf : fromConfig)(settings, rule);
+}
+
 export function findRouting(settings: Settings, format: Format, rule: RoutingRule, experts: number): Routing {
-  const choices = (format === 'gguf' ? fromGguf : fromConfig)(settings, rule);
-  const { topK, scoring, renormalize, scale, groups, keptGroups } = choices;
+  const { topK, scoring, renormalize, scale, groups, keptGroups } = readChoices(settings, format, rule);
   const [key, value] = settings.unread(OTHER_ROUTING) ?? [];
   if (key) {
     throw new CheckpointError(

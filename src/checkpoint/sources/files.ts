@@ -34,6 +34,17 @@ export interface Location {
 /** The files that stand for a whole model, in order of preference. */
 export const USUAL_FILES = ['model.safetensors', 'model.safetensors.index.json'];
 
+/** `model-00002-of-00005.gguf` */
+export const PART_NAME = /^(.*)-(\d+)-of-(\d+)\.(gguf|safetensors)$/;
+
+/** One file for each checkpoint in a folder's listing. */
+export function checkpointsAmong(files: readonly string[]): string[] {
+  // macOS leaves a hidden twin of each file on other file systems.
+  const names = files.filter((name) => /^(?!\.).*\.(gguf|safetensors|safetensors\.index\.json)$/.test(name)).sort();
+  const modelOf = (name: string): string => name.replace(PART_NAME, '$1.$4').replace(/\.index\.json$/, '');
+  return [...new Map(names.map((name) => [modelOf(name), name])).values()];
+}
+
 export const LARGEST_JSON_BYTES = 100_000_000;
 
 export function memorySource(label: string, bytes: Uint8Array): ByteSource {

@@ -10,6 +10,9 @@ const LONGEST_SILENCE_MS = 30_000;
 /** Nothing larger is held from one answer. It limits the files on a server that ignores ranges. */
 const LARGEST_BODY_BYTES = 256 * 2 ** 20;
 
+/** No answer came, as when there is no network. */
+export class UnreachableError extends CheckpointError {}
+
 export interface Reply {
   readonly status: number;
   readonly headers: Headers;
@@ -118,7 +121,7 @@ export async function request(url: URL, headers: Record<string, string>, signal?
       // `fetch` says only "fetch failed", and keeps the reason in its own cause.
       const { message } = ((cause as Error).cause ?? cause) as Error;
       if (count === ATTEMPTS)
-        throw new CheckpointError(`the connection to ${labelOf(url)} failed: ${message}`, { cause });
+        throw new UnreachableError(`the connection to ${labelOf(url)} failed: ${message}`, { cause });
     }
     await pause(wait, signal);
   }

@@ -58,6 +58,8 @@ function localFolder(directory: string): Folder {
 export interface Snapshot {
   readonly folder: Folder;
   readonly commit: string;
+  /** Whether the cache has noted that the commit has no such file. */
+  isKnownAbsent(name: string): Promise<boolean>;
 }
 
 /** The snapshot that a revision names in a cache's `models--owner--name` folder. */
@@ -65,7 +67,11 @@ async function snapshotIn(repository: string, revision: string): Promise<Snapsho
   const reference = join(repository, 'refs', revision);
   const commit = (await ifPresent(reference, readFile(reference, 'utf8')))?.trim() ?? revision;
   if (!/^[0-9a-f]{40}$/.test(commit)) return undefined;
-  return { folder: localFolder(join(repository, 'snapshots', commit)), commit };
+  async function isKnownAbsent(name: string): Promise<boolean> {
+    const note = join(repository, '.no_exist', commit, name);
+    return (await ifPresent(note, stat(note))) !== undefined;
+  }
+  return { folder: localFolder(join(repository, 'snapshots', commit)), commit, isKnownAbsent };
 }
 
 /** Looks where `huggingface_hub` keeps its downloads. */
