@@ -1,5 +1,6 @@
 // What the package does to the process that it runs in. Each case has a process of its own.
 
+import { readFileSync } from 'node:fs';
 import { availableParallelism } from 'node:os';
 import { expect, test } from 'vitest';
 import { cpuQuota } from '../../dist/cpu/host.js';
@@ -7,6 +8,18 @@ import { fromRoot, outputOf, runProgram, spawn } from '../support/process.js';
 import { instructionSets, onEachBackend } from '../support/targets.js';
 
 const onLinux = test.runIf(process.platform === 'linux');
+
+// Other tests run on whichever targets work, so they would all pass on WebAssembly alone.
+onLinux('the native back end runs wherever the processor has AVX2', () => {
+  const hasAvx2 = /\bavx2\b/.test(readFileSync('/proc/cpuinfo', 'utf8'));
+  expect(instructionSets.some(({ backend }) => backend === 'native')).toBe(hasAvx2);
+});
+
+test('process.exit while workers start exits cleanly', () => {
+  for (let afterMs = 20; afterMs < 200; afterMs += 20) {
+    expect(runProgram('exit-during-start', { threads: 8 }, { afterMs })).toEqual({ exiting: true });
+  }
+});
 
 onEachBackend(
   'idle threads sleep, and the process exits by itself once its calls are done',

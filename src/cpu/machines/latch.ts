@@ -20,7 +20,7 @@ const PATIENCE_MS = 1000;
 export function linuxLatch(libc: ReturnType<typeof Koffi.load>, existing?: SharedArrayBuffer): Latch {
   const memory = existing ?? new SharedArrayBuffer(2 * SEMAPHORE_OFFSET);
   const [counts, semaphore] = [new Int32Array(memory), new Uint8Array(memory, SEMAPHORE_OFFSET)];
-  if (!existing) libc.func('int sem_init(void *, int, unsigned)')(semaphore, 0, 0);
+  if (!existing) libc.func('int sem_init(void *, int, uint32_t)')(semaphore, 0, 0);
   return {
     memory,
     arrive() {
