@@ -1,9 +1,16 @@
 /** What the CPU back ends ask of the system around them. */
 
-import { readFileSync } from 'node:fs';
+import type * as Files from 'node:fs';
+import { createRequire } from 'node:module';
 import { availableParallelism } from 'node:os';
 import { posix } from 'node:path';
 import { setImmediate } from 'node:timers/promises';
+import type * as Threads from 'node:worker_threads';
+
+// Importing these two would load all of Node's streams, which takes a tenth of the time to a first result.
+const require = createRequire(import.meta.url);
+const files = (): typeof Files => require('node:fs');
+export const threads = (): typeof Threads => require('node:worker_threads');
 
 const LONGEST_TURN_MS = 4;
 let lastPause = 0;
@@ -20,7 +27,7 @@ export const untouchedBuffer = (bytes: number): ArrayBuffer => Buffer.allocUnsaf
 
 function readIfPresent(path: string): string {
   try {
-    return readFileSync(path, 'utf8');
+    return files().readFileSync(path, 'utf8');
   } catch {
     return '';
   }

@@ -19,7 +19,7 @@ export interface Pass {
 }
 
 const CHUNK_BYTES = 8 << 20;
-const MAX_CHUNK_TOKENS = 4096;
+const MAX_CHUNK_TOKENS = 2048;
 /** Handing a call to workers and back takes tens of microseconds. One this short is better done at once. */
 const INLINE_NANOSECONDS = 1e6;
 const CACHED_PROGRAMS = 16;

@@ -1,6 +1,7 @@
 /** WebAssembly with 128-bit SIMD. Virtual registers become locals, and the engine allocates the real ones. */
 
-import assemble from 'watr/compile';
+import { createRequire } from 'node:module';
+import type Assemble from 'watr/compile';
 import { range } from '../builder.js';
 import {
   type Constant,
@@ -153,6 +154,7 @@ export const wasmTarget: Target = {
   prefetch: false,
   reschedules: true,
   compile(instructions) {
+    const assemble: typeof Assemble = createRequire(import.meta.url)('#watr').default;
     const text = moduleText(instructions);
     return { bytes: assemble(text), entry: 0, listing: () => text };
   },

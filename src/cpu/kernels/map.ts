@@ -78,7 +78,7 @@ interface Mapping {
 
 /**
  * Maps some blocks of one token. `pointer` finds a block in a stream, with sinks numbered after sources.
- * A last block has only `count` values: it is masked, and its other lanes are left as zeros in tiles.
+ * With `count`, the block is masked to at most that many values, and its other lanes are left as zeros in tiles.
  */
 function mapBlocks(
   k: Builder,
@@ -89,11 +89,11 @@ function mapBlocks(
 ): void {
   const { lanes, vectorRegisters } = k.target;
   const perBlock = BLOCK / lanes;
-  const chains = count ? 1 : Math.max(2, Math.floor(vectorRegisters / REGISTERS_PER_CHAIN));
+  const chains = Math.max(count ? 1 : 2, Math.floor(vectorRegisters / (REGISTERS_PER_CHAIN + (count ? 2 : 0))));
   const results: Vector[] = [];
   while (results.length < blocks * perBlock) {
     const vectors = range(blocks * perBlock).slice(results.length, results.length + chains);
-    const mask = count && k.laneMask(vectors[0] * lanes, count);
+    const masks = count && vectors.map((vector) => k.laneMask(vector * lanes, count));
     const places = (stream: number): Address[] => {
       const starts: Int[] = [];
       return vectors.map((vector) => {
@@ -104,7 +104,7 @@ function mapBlocks(
     };
     const values = sources.map(({ kind }, i): Vector[] => {
       if (kind === 'scalars') return Array(vectors.length).fill(k.broadcast(at(pointer(i, 0))));
-      return places(i).map((place) => (mask && kind === 'rows' ? k.loadMasked(place, mask) : k.load(place)));
+      return places(i).map((place, n) => (masks && kind === 'rows' ? k.loadMasked(place, masks[n]) : k.load(place)));
     });
     const mapped = k.inLockstep(vectors, (_, n) =>
       fn.apply(
@@ -114,11 +114,11 @@ function mapBlocks(
     );
     for (const [i, { kind }] of sinks.entries()) {
       for (const [n, place] of kind === 'rows' ? places(sources.length + i).entries() : []) {
-        if (mask) k.storeMasked(place, mapped[n], mask);
+        if (masks) k.storeMasked(place, mapped[n], masks[n]);
         else k.store(place, mapped[n]);
       }
     }
-    results.push(...mapped.map((result) => (mask ? k.binary('and', result, mask) : result)));
+    results.push(...mapped.map((result, n) => (masks ? k.binary('and', result, masks[n]) : result)));
   }
   for (const [i, sink] of sinks.entries()) {
     if (sink.kind !== 'tiles') continue;
@@ -136,7 +136,7 @@ export function mapKernel(sources: readonly Stream[], fn: Elementwise, sinks: re
     names: NAMES.slice(0, NAMES.length - 2 * (MAX_STREAMS - streams.length)),
     build(k, frame) {
       const mapping = { sources, fn, sinks };
-      const twoAtOnce = (2 * BLOCK * REGISTERS_PER_CHAIN) / k.target.lanes <= k.target.vectorRegisters;
+      const atOnce = (2 * BLOCK * REGISTERS_PER_CHAIN) / k.target.lanes <= k.target.vectorRegisters ? 2 : 1;
       const [tile, tokenInTile] = [k.int(0), k.int(0)];
 
       const mapToken = (token: Int): void => {
@@ -149,7 +149,7 @@ export function mapKernel(sources: readonly Stream[], fn: Elementwise, sinks: re
             mapBlocks(k, mapping, blocks, pointer, count);
             k.advance(block, blocks);
           };
-          k.when(left, BLOCK, map(1, left), twoAtOnce ? () => k.when(left, 2 * BLOCK, map(1), map(2)) : map(1));
+          k.when(left, atOnce * BLOCK, map(1, left), map(atOnce));
           return k.scaled(frame.end(), 1, BLOCK);
         });
         k.advance(tokenInTile, 1);

@@ -34,7 +34,8 @@ const sliceRecords = ({ compute }: ActivationFormat): number => (compute === 'f3
 /** What many tiles read. Where weights take work to decode, a slice is first unpacked, once for all of them. */
 export function sharedLayout(layout: Layout, { compute }: ActivationFormat): Layout {
   if (compute === 'int8') return layout.element.bits(0)[0][1] === 8 ? layout : flatLayout(layout);
-  return compute === 'f32' ? layoutOf('f32') : layout;
+  // A bfloat16 is widened by one shift or mask, which costs less than a trip through memory.
+  return layout.element.encoding === 'bf16' ? layout : layoutOf('f32');
 }
 
 /** How far the prefetch of the next slice moves at a time, so that it ends as the last tile does. */

@@ -1,5 +1,5 @@
-import { isMainThread, Worker } from 'node:worker_threads';
-import { share } from '../host.js';
+import type { Worker } from 'node:worker_threads';
+import { share, threads } from '../host.js';
 import { SCRATCH } from '../kernels/kernel.js';
 import type { Block, Machine } from '../machines/machine.js';
 import { ASYNC, Board, createBoardMemory, FIRST_STAGE, type LaneIndex, SYNC } from './board.js';
@@ -50,7 +50,7 @@ export class Pool {
           scratch: scratch.address,
         };
         // The process's own flags, such as --input-type or a preloaded agent, are not for our threads.
-        const worker = new Worker(new URL('./worker.js', import.meta.url), { workerData, execArgv: [] });
+        const worker = new (threads().Worker)(new URL('./worker.js', import.meta.url), { workerData, execArgv: [] });
         const started = new Promise<boolean>((resolve) => {
           worker.on('error', (error) => resolve(fail(error)));
           worker.on('message', (message) => {
@@ -70,7 +70,7 @@ export class Pool {
       if (!this.failure) this.machine.awaitWorkers?.(this.workers.length);
     };
     // The main thread is told before it ends. Any other can be terminated without a word, so it waits now.
-    if (!isMainThread) settle();
+    if (!threads().isMainThread) settle();
     else if (before === 0) process.once('exit', settle);
   }
 
