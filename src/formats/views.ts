@@ -26,7 +26,7 @@ export function rowRun(matrix: StoredMatrix, first: number, rows: number): Store
 }
 
 /** The even rows for a `parity` of 0, and the odd rows for 1. */
-export function everySecondRow(matrix: StoredMatrix, parity: number): StoredMatrix {
+function everySecondRow(matrix: StoredMatrix, parity: number): StoredMatrix {
   const { type, columns } = matrix;
   const stride = rowBytes(type, columns);
   let spare: Uint8Array | undefined;

@@ -20,7 +20,7 @@ function polynomial<T>(m: Arithmetic<T>, x: T, [first, second, ...rest]: readonl
 }
 
 /** exp(−a) for a ≥ 0, within about 1 ULP. From 88 on it is exactly 0. */
-export function decay<T>(m: Arithmetic<T>, a: T): T {
+function decay<T>(m: Arithmetic<T>, a: T): T {
   const x = m.min(88, a);
   const n = m.round(m.mul(x, -Math.LOG2E));
   const r = m.fma(n, LN2_LOW, m.fma(n, LN2_HIGH, x));

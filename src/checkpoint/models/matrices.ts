@@ -25,7 +25,7 @@ export interface TileScales {
 
 const FLOAT_TYPES: readonly TypeName[] = ['f32', 'f16', 'bf16'];
 
-export function typeOf({ name, dtype }: TensorEntry, allowed = Object.keys(weightTypes)): TypeName {
+function typeOf({ name, dtype }: TensorEntry, allowed = Object.keys(weightTypes)): TypeName {
   if (allowed.includes(dtype.toLowerCase()) && dtype !== 'FP8') return dtype.toLowerCase() as TypeName;
   throw new CheckpointError(
     `tensor ${quote(name)} has type ${quote(dtype)}, which we do not run. ` +

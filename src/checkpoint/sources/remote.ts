@@ -8,7 +8,7 @@ import { labelOf, type Reply, refusal, request } from './http.js';
 const FIRST_REQUEST_BYTES = 2 ** 16;
 /** Large enough that a request's latency is small beside its transfer. */
 const WINDOW_BYTES = 8 * 2 ** 20;
-/** Gate and up are read in turns, each with its scales. */
+/** Enough for one interleaved expert with its scales, which is read once for the gate and again for up. */
 const WINDOWS_KEPT = 6;
 
 const requestRange = (url: URL, { start, end }: Extent, signal?: AbortSignal): Promise<Reply> =>

@@ -26,7 +26,7 @@ function fill(k: Builder, strip: Strip, field: PackedField, value: (i: number) =
 }
 
 /** Rewrites a record, with no loss, as float32 or as flat codes. */
-export function unpackRecord(k: Builder, from: Strip, to: Strip): void {
+function unpackRecord(k: Builder, from: Strip, to: Strip): void {
   const { element, scale, offset, codes } = to.layout;
   if (!codes) {
     fill(k, to, element, (i) => from.value(i));

@@ -32,7 +32,7 @@ const STREAM_PREFETCH_BYTES = 4096;
 const sliceRecords = ({ compute }: ActivationFormat): number => (compute === 'f32' ? 8 : 16);
 
 /** What many tiles read. Where weights take work to decode, a slice is first unpacked, once for all of them. */
-export function sharedLayout(layout: Layout, { compute }: ActivationFormat): Layout {
+function sharedLayout(layout: Layout, { compute }: ActivationFormat): Layout {
   if (compute === 'int8') return layout.element.bits(0)[0][1] === 8 ? layout : flatLayout(layout);
   // A bfloat16 is widened by one shift or mask, which costs less than a trip through memory.
   return layout.element.encoding === 'bf16' ? layout : layoutOf('f32');

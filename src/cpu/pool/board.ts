@@ -30,7 +30,7 @@ const FAILED = 4;
  */
 export const FIRST_STAGE = 1;
 export const TASK_NUMBERS = 3;
-export const MAX_SCHEDULE = 1 << 19;
+const MAX_SCHEDULE = 1 << 19;
 
 const CONTROL_WORDS = PRESENCE_WORDS + 2 * SPACING;
 
