@@ -5,8 +5,8 @@ import { checkOpenOptions, checkReadOptions, OPEN_KEYS, READ_KEYS, TENSOR_KEYS }
 import { type OpenOptions, type ReadOptions, withCheckpoint, withLayer } from './checkpoint/read.js';
 import type { Source } from './checkpoint/sources/locate.js';
 import { buildLayer } from './layers/build.js';
+import { checkKeys } from './layers/check.js';
 import {
-  checkKeys,
   checkRunOptions,
   GATE_KEYS,
   type GateOptions,

@@ -10,7 +10,7 @@ import type { Elementwise } from './kernels/map.js';
 import { tileTokens } from './kernels/product.js';
 import type { Linear, LinearSet, Precision } from './linear.js';
 import type { Block } from './machines/machine.js';
-import { type Batch, type Bound, type Epilogue, identity, outputNanoseconds, type Planner } from './planner.js';
+import { type Batch, type Bound, type Epilogue, outputNanoseconds, type Planner } from './planner.js';
 import type { Step } from './pool/program.js';
 
 /** A batch's rounded input and hidden values stay under this, however wide the layer. */
@@ -93,12 +93,8 @@ export class FeedForward {
 
   /** The first two steps. The hidden values go to `sinks`. */
   hiddenSteps(planner: Planner, batch: Batch, input: Bound, sinks: readonly Bound[]): Step[] {
-    const rounded = planner.reserveTiles(batch, this.inner);
     const epilogue = { fn: gateFunction(this.activation), extras: gateParameters(planner, this.activation), sinks };
-    return [
-      planner.map(batch, this.up.inputs, [input], identity, [...rounded.values()]),
-      planner.project(batch, rounded, this.inner, epilogue),
-    ];
+    return planner.projectRows(batch, input, this.inner, epilogue);
   }
 
   steps(planner: Planner, batch: Batch, input: Bound, epilogue: Epilogue): Step[] {

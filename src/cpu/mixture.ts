@@ -43,14 +43,8 @@ const addWeighted: Elementwise = { key: 'weighted sum', apply: (k, [y, weight, s
 
 function applyLinear(planner: Planner, linear: Linear, tokens: number, to: Place): void {
   inWaves(planner, cutTokens(planner.engine, [linear], tokens), ({ first, count }) => {
-    const batch = planner.batch([linear], count);
-    const rounded = planner.reserveTiles(batch, [linear]);
-    return [
-      planner.map(batch, linear.inputs, [rowsAt(within('input'), linear.inputs, first)], identity, [
-        ...rounded.values(),
-      ]),
-      planner.project(batch, rounded, [linear], { fn: identity, sinks: [rowsAt(to, linear.outputs, first)] }),
-    ];
+    const [input, output] = [rowsAt(within('input'), linear.inputs, first), rowsAt(to, linear.outputs, first)];
+    return planner.projectRows(planner.batch([linear], count), input, [linear], { fn: identity, sinks: [output] });
   });
 }
 

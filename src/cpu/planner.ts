@@ -139,6 +139,15 @@ export class Planner extends ProgramWriter {
     };
   }
 
+  /** Two steps: rounds rows of floats into tiles, and projects those. */
+  projectRows(batch: Batch, rows: Bound, linears: readonly Linear[], epilogue: Epilogue): Step[] {
+    const rounded = this.reserveTiles(batch, linears);
+    return [
+      this.map(batch, linears[0].inputs, [rows], identity, [...rounded.values()]),
+      this.project(batch, rounded, linears, epilogue),
+    ];
+  }
+
   private product({ height, tiles }: Batch, input: Tiles, linear: Linear, sums: number): Call {
     const { layout, format, block, outputBytes, records } = linear;
     return this.engine.call(this, productKernel({ layout, format, height, manyTiles: tiles > 1 }), {

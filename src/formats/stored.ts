@@ -4,8 +4,6 @@ import type { Gate } from '../math/gates.js';
 import type { Routing } from '../math/routing.js';
 import type { TypeName } from './types.js';
 
-export type { Routing };
-
 /** A matrix as [outputs, inputs], read a band of rows at a time so that it is never held twice. */
 export interface StoredMatrix {
   readonly type: TypeName;

@@ -3,8 +3,6 @@
 import { type Gate, type Variant, variants } from '../math/gates.js';
 import { checkChoice, checkInteger, checkNumber, checkPositive } from './check.js';
 
-export { checkKeys } from './check.js';
-
 export interface GateOptions {
   /** Default: 'swiglu', or what the checkpoint says. */
   variant?: Variant;

@@ -1,7 +1,7 @@
 /** Settles what function a block computes. Whatever would have to be guessed or left out is refused here. */
 
-import type { Routing } from '../../formats/stored.js';
 import type { Gate } from '../../math/gates.js';
+import type { Routing } from '../../math/routing.js';
 import type { Checkpoint } from '../containers/open.js';
 import { CheckpointError, quote, quoteList } from '../error.js';
 import { GATE_SETTING } from './activations.js';

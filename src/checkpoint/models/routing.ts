@@ -1,6 +1,6 @@
 /** From what a config says to the way that experts are chosen. */
 
-import type { Routing } from '../../formats/stored.js';
+import type { Routing } from '../../math/routing.js';
 import type { Format } from '../containers/open.js';
 import { CheckpointError, quote } from '../error.js';
 import type { Settings } from './settings.js';
