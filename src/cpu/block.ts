@@ -153,16 +153,16 @@ export function inWaves<T>(
   lastStage = (steps: Step[]): Step[] => steps,
 ): void {
   let wave: Step[][] = [];
-  const floor = planner.workInUse;
+  const floor = planner.work.used;
   for (const [index, item] of items.entries()) {
     wave.push(chain(item));
-    const next = (planner.workInUse - floor) * (1 + 1 / wave.length);
+    const next = (planner.work.used - floor) * (1 + 1 / wave.length);
     if (index < items.length - 1 && wave.length < MAX_WAVE_BATCHES && next <= WAVE_BYTES) continue;
     for (const stage of wave[0].keys()) {
       const steps = wave.map((chained) => chained[stage]);
       planner.stage(stage === wave[0].length - 1 ? lastStage(steps) : steps);
     }
-    planner.workInUse = floor;
+    planner.work.used = floor;
     wave = [];
   }
 }

@@ -9,7 +9,7 @@ import { outputEpilogue, rowStep } from './dense.js';
 import type { Engine } from './engine.js';
 import { columnsAt, columnsBytes, type GradientTarget, reserveColumns } from './gradient.js';
 import { normalizeGradientKernel, normalizeKernel } from './kernels/normalize.js';
-import { ALIGNMENT, roundUp } from './machines/machine.js';
+import { Offsets } from './offsets.js';
 import { cached, type Pass, tokenFunction } from './pass.js';
 import { type Bound, Planner, rowsAt } from './planner.js';
 import type { Lane } from './pool/lane.js';
@@ -64,18 +64,14 @@ export class Trainer {
     recompute: boolean,
   ): { batches: { first: number; count: number; kept: Kept }[]; bytes: number } {
     const { inputs, outputs } = this.block.up;
-    let bytes = 0;
-    const take = (size: number): Place => {
-      const place = within(KEPT, bytes);
-      bytes += roundUp(size, ALIGNMENT);
-      return place;
-    };
+    const offsets = new Offsets();
+    const take = (bytes: number): Place => within(KEPT, offsets.take(bytes));
     const batches = this.block.runs(tokens).map(({ first, count }) => {
       const input = rowsAt(take(4 * count * inputs), inputs);
       const inner = recompute ? [] : this.block.inner.map(() => columnsAt(take(columnsBytes(count, outputs)), count));
       return { first, count, kept: { input, inner } };
     });
-    return { batches, bytes };
+    return { batches, bytes: offsets.peak };
   }
 
   private writeForward(tokens: number, recompute: boolean): Program {
@@ -123,16 +119,16 @@ export class Trainer {
     const { inputs: width, outputs: dHidden } = block.up;
     const planner = new Planner(this.engine, this.threads);
     for (const { first, count, kept: found } of this.batches(tokens, recompute).batches) {
-      planner.workInUse = 0;
+      planner.work.used = 0;
       const kept = recompute
         ? { ...found, inner: block.inner.map(() => reserveColumns(planner, count, dHidden)) }
         : found;
-      const floor = planner.workInUse;
+      const floor = planner.work.used;
       if (recompute) {
         for (const step of recomputeSteps(planner, block, planner.batch(block.linears, count), kept))
           planner.stage([step]);
       }
-      planner.workInUse = floor;
+      planner.work.used = floor;
       const [given, dx] = [within('input'), within('output')].map((place) => rowsAt(place, width, first));
       const dy = normalize ? this.stageUnnormalized(planner, count, kept, given) : given;
       const targets =

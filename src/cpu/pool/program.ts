@@ -1,6 +1,7 @@
 /** A job, written down once so that it can be run again on other arrays. */
 
-import { ALIGNMENT, type Block, roundUp } from '../machines/machine.js';
+import { type Block, roundUp } from '../machines/machine.js';
+import { Offsets } from '../offsets.js';
 import { FIRST_STAGE, MAX_STAGE_TASKS, TASK_NUMBERS } from './board.js';
 
 /** Memory whose address is known only when the program runs. `data` is the program's own. */
@@ -90,17 +91,12 @@ export class ProgramWriter {
   private readonly patches: number[][] = REGIONS.map(() => []);
   private readonly blockSlots: { word: number; block: Block }[] = [];
   private nanoseconds = 0;
-  private workBytes = 0;
-  /** Lower it, and later stages use the same memory again. */
-  workInUse = 0;
+  readonly work = new Offsets();
 
   constructor(private readonly threads: number) {}
 
   reserve(bytes: number): Place {
-    const place = within('work', this.workInUse);
-    this.workInUse += roundUp(bytes, ALIGNMENT);
-    this.workBytes = Math.max(this.workBytes, this.workInUse);
-    return place;
+    return within('work', this.work.take(bytes));
   }
 
   /** Room among the program's own data for this many 32-bit words. */
@@ -127,7 +123,7 @@ export class ProgramWriter {
     const { data } = this;
     const firstWord = data.length;
     const dataOffset = 4 * firstWord;
-    const shifts = { input: 0, output: 0, data: dataOffset, work: this.reserve(other.workBytes).offset };
+    const shifts = { input: 0, output: 0, data: dataOffset, work: this.work.take(other.work.peak) };
     data.push(...other.data);
     for (let region = 0; region < REGIONS.length; region++) {
       const shift = shifts[REGIONS[region]];
@@ -203,7 +199,7 @@ export class ProgramWriter {
       schedule: head.concat(tail),
       data: this.data,
       patches: this.patches,
-      workBytes: this.workBytes,
+      workBytes: this.work.peak,
       threads: Math.max(1, ...this.stages.map(({ shareEnds }) => shareEnds.length)),
       nanoseconds: this.nanoseconds,
     };

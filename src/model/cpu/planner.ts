@@ -96,7 +96,7 @@ export class DecoderPlanner extends Planner {
       const { batch, tiles, step } = this.round(results[0], run, [layer.output]);
       return [[step], [this.project(batch, tiles, [layer.output], this.intoResidual(run))]];
     });
-    this.workInUse = 0;
+    this.work.used = 0;
     if (layer.feedForward instanceof FeedForward) return;
     const { residual, normalized } = this.state;
     const norm = this.normCall(residual, normalized, layer.feedForwardNorm, 4 * this.width, 1, this.width);
@@ -126,7 +126,7 @@ export class DecoderPlanner extends Planner {
         [this.project(batch, hidden, [down], this.intoResidual(run))],
       ];
     });
-    this.workInUse = 0;
+    this.work.used = 0;
   }
 
   /** From the residual stream to logits, at the start of the output. Each token's peak and total follow them. */
