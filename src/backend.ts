@@ -16,6 +16,8 @@ export interface TokenFunction {
 
 export interface LayerBackend {
   readonly forward: TokenFunction;
+  /** For a result that a call fills, where there is a quicker way to one than a cleared array. */
+  newArray?(count: number): Float32Array;
   info(): { backend: string; isa: string; threads: number; compute: string; bytes: number; fallbackReason?: string };
   /** No async call is running. */
   free(): void;

@@ -3,10 +3,8 @@
 import type { DenseBackend, LayerBackend, MixtureBackend, TokenFunction } from '../backend.js';
 import { mapProjections, type StoredDense, type StoredMixture } from '../formats/stored.js';
 import type { TypeName } from '../formats/types.js';
-import type { Gate } from '../math/gates.js';
 import { FeedForward } from './block.js';
 import { densePass, hiddenPass } from './dense.js';
-import { applyGate } from './gate.js';
 import { usableCores } from './host.js';
 import type { Compute } from './kernels/activations.js';
 import { type Linear, LinearSet, type Precision, widenedLinear } from './linear.js';
@@ -14,6 +12,7 @@ import { logitsPass, mixturePass, packMixture } from './mixture.js';
 import { type Pass, tokenFunction } from './pass.js';
 import { MAX_THREADS } from './pool/presence.js';
 import { type CpuBackend, selectEngine } from './select.js';
+import { unwrittenFloats } from './stash.js';
 import { Trainer } from './tape.js';
 
 export interface BackendOptions extends Precision {
@@ -75,7 +74,12 @@ export class CpuLayer {
   }
 
   backend(forward: Pass, linears: readonly Linear[]): LayerBackend {
-    return { forward: this.tokenFunction(forward), free: () => this.set.free(), info: this.info(linears) };
+    return {
+      forward: this.tokenFunction(forward),
+      newArray: (count) => unwrittenFloats(this.set.engine.machine, count),
+      free: () => this.set.free(),
+      info: this.info(linears),
+    };
   }
 }
 
@@ -112,14 +116,4 @@ export async function mixtureOnCpu(stored: StoredMixture, options: BackendOption
     ...layer.backend(mixturePass(set.engine, threads, mixture), linears),
     logits: layer.tokenFunction(logitsPass(set.engine, threads, mixture.router)),
   };
-}
-
-/** Two operands give the gate's value. Three, with its gradient first, give the gradients of the other two. */
-export function gateOnCpu(
-  gate: Gate,
-  operands: readonly Float32Array[],
-  results: readonly Float32Array[],
-  backend?: CpuBackend,
-): void {
-  applyGate(selectEngine(backend).engine, gate, operands, results);
 }

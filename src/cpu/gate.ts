@@ -8,45 +8,66 @@ import { type Bound, Planner, rowsAt, taking } from './planner.js';
 import { SYNC } from './pool/board.js';
 import { type Program, within } from './pool/program.js';
 
-/** Values are staged in pieces that stay in the second cache. */
-const PIECE = 1 << 14;
+/** Where kernels cannot reach the caller's arrays, values are staged in pieces that stay in cache. */
+const STAGED_PIECE = 1 << 16;
 
-let last: { engine: Engine; key: string; program: Program } | undefined;
-
-function programFor(engine: Engine, gate: Gate, operands: number, count: number): Program {
-  const key = `${gate.variant} ${gate.beta} ${gate.limit} ${operands} ${count}`;
-  if (last?.engine !== engine || last.key !== key) {
-    const planner = new Planner(engine, 1);
-    const sources = Array.from({ length: operands }, (_, i): Bound => rowsAt(within('input'), count, i));
-    const batch = { tokens: 1, height: 1, tiles: 1 };
-    const output = (i: number): Bound => rowsAt(within('output'), count, i);
-    const [fn, sinks] =
-      operands === 2
-        ? [gateFunction(gate), [output(0)]]
-        : [gateGradientFunction(gate), [taking(output(0), 1), taking(output(1), 2)]];
-    planner.stage([planner.map(batch, count, [...sources, ...gateParameters(planner, gate)], fn, sinks)]);
-    last = { engine, key, program: planner.finish() };
-  }
-  return last.program;
+export interface GateJob {
+  readonly engine: Engine;
+  readonly threads: number;
+  readonly gate: Gate;
+  /** g and u give the gate's value. With its gradient before them, they give their own gradients. */
+  readonly operands: readonly Float32Array[];
+  readonly results: readonly Float32Array[];
 }
 
-export function applyGate(
-  engine: Engine,
-  gate: Gate,
-  operands: readonly Float32Array[],
-  outs: readonly Float32Array[],
-): void {
-  const [{ length }] = outs;
+/** The operands are attached to it in order, and then the results. */
+function writeProgram({ engine, threads, gate, operands }: GateJob, count: number): Program {
+  const planner = new Planner(engine, threads);
+  const array = (index: number): Bound => rowsAt(within(index), count);
+  const sources = [...operands.map((_, i) => array(i)), ...gateParameters(planner, gate)];
+  const [fn, sinks] =
+    operands.length === 2
+      ? [gateFunction(gate), [array(2)]]
+      : [gateGradientFunction(gate), [taking(array(3), 1), taking(array(4), 2)]];
+  planner.stage([planner.map({ tokens: 1, height: 1, tiles: 1 }, count, sources, fn, sinks)]);
+  return planner.finish();
+}
+
+/** The last program of each kind, by its count of results. */
+const recent: { key: readonly unknown[]; program: Program }[] = [];
+
+function programFor(job: GateJob, count: number): Program {
+  const { engine, threads, gate, results } = job;
+  const key = [engine, threads, gate.variant, gate.beta, gate.limit, count];
+  if (!recent[results.length]?.key.every((part, i) => Object.is(part, key[i])))
+    recent[results.length] = { key, program: writeProgram(job, count) };
+  return recent[results.length].program;
+}
+
+function runStaged(job: GateJob, first: number, count: number): void {
+  const { engine, operands, results } = job;
   const lane = engine.pool.lanes[SYNC];
-  for (let first = 0; first < length; first += PIECE) {
-    const count = Math.min(PIECE, length - first);
-    const [inputs, results] = [
-      lane.floats('input', operands.length * count),
-      lane.floats('output', outs.length * count),
-    ];
-    for (const [i, operand] of operands.entries()) inputs.set(operand.subarray(first, first + count), i * count);
-    const program = programFor(engine, gate, operands.length, count);
-    engine.pool.runSync(program, lane.block('input', 0).address, lane.block('output', 0).address);
-    for (const [i, out] of outs.entries()) out.set(results.subarray(i * count, (i + 1) * count), first);
+  const arrays = operands.length + results.length;
+  const staged = lane.floats('input', arrays * count);
+  for (let i = 0; i < arrays; i++) lane.attached[i] = lane.block('input', 0).address + 4 * i * count;
+  for (const [i, operand] of operands.entries()) staged.set(part(operand, first, count), i * count);
+  engine.pool.runSync(programFor(job, count));
+  for (const [i, result] of results.entries()) result.set(part(staged, (operands.length + i) * count, count), first);
+}
+
+const part = (array: Float32Array, first: number, count: number): Float32Array => array.subarray(first, first + count);
+
+/** The arrays have been checked to hold `length` values. */
+export function applyGate(job: GateJob, length: number): void {
+  const { machine, pool } = job.engine;
+  if (!machine.addressOf) {
+    for (let first = 0; first < length; first += STAGED_PIECE)
+      runStaged(job, first, Math.min(STAGED_PIECE, length - first));
+  } else if (length > 0) {
+    const program = programFor(job, length);
+    let index = 0;
+    for (const array of [...job.operands, ...job.results])
+      pool.lanes[SYNC].attached[index++] = machine.addressOf(array);
+    pool.runSync(program);
   }
 }

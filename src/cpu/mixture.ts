@@ -2,7 +2,7 @@
 
 import { floatBits, range } from '../compiler/builder.js';
 import type { StoredMixture, StoredProjections } from '../formats/stored.js';
-import { chooseExperts, logistic, type Routes, type Routing } from '../math/routing.js';
+import { logistic, Router, type Routing } from '../math/routing.js';
 import { cutTokens, FeedForward, inWaves } from './block.js';
 import type { Engine } from './engine.js';
 import type { Elementwise } from './kernels/map.js';
@@ -76,12 +76,16 @@ export function logitsPass(engine: Engine, threads: number, router: Linear): Pas
 }
 
 /** Sparse, by expert. */
-function groupByExpert({ experts, weights }: Routes, topK: number): Group[] {
+function groupByExpert(router: Router, logits: Float32Array, tokens: number): Group[] {
+  const { experts, weights } = router;
   const groups: Group[] = [];
-  for (let i = 0; i < experts.length; i++) {
-    groups[experts[i]] ??= { tokens: [], weights: [] };
-    groups[experts[i]].tokens.push(Math.floor(i / topK));
-    groups[experts[i]].weights.push(weights[i]);
+  for (let token = 0; token < tokens; token++) {
+    router.choose(logits, token);
+    for (let i = 0; i < experts.length; i++) {
+      groups[experts[i]] ??= { tokens: [], weights: [] };
+      groups[experts[i]].tokens.push(token);
+      groups[experts[i]].weights.push(weights[i]);
+    }
   }
   return groups;
 }
@@ -135,6 +139,7 @@ function stageExperts(
 export function mixturePass(engine: Engine, threads: number, mixture: Mixture): Pass {
   const { experts, router, routing, shared, sharedGate } = mixture;
   const width = router.inputs;
+  const chooser = new Router(experts.length, routing);
   const blocks = shared ? [...experts, shared] : experts;
   const byForm = new Map(blocks.map((block) => [block.form, templates(engine, block)]));
   const templateOf = blocks.map(({ form }) => byForm.get(form) as (count: number) => Template);
@@ -166,7 +171,7 @@ export function mixturePass(engine: Engine, threads: number, mixture: Mixture): 
     *programs(tokens, lane) {
       yield* routerProgram(tokens);
       const logits = lane.floats('work', tokens * (experts.length + 1));
-      const groups = groupByExpert(chooseExperts(logits.subarray(0, -tokens), experts.length, routing), routing.topK);
+      const groups = groupByExpert(chooser, logits, tokens);
       if (shared) {
         const weights = Array.from(logits.subarray(-tokens), (logit) => (sharedGate ? logistic(logit) : 1));
         groups[experts.length] = { tokens: range(tokens), weights };

@@ -6,6 +6,9 @@ import { type Block, floatsOf, type Machine } from './machines/machine.js';
 /** New pages cost about as much as a small layer's backward pass, so some freed memory is kept for the next call. */
 const MAX_SPARE_BYTES = 64 << 20;
 
+/** Up to here, clearing an array costs less than asking for one that is not cleared. */
+const MOST_CLEARED_FLOATS = 4096;
+
 const spares: Block[] = [];
 
 export interface Stash {
@@ -35,6 +38,7 @@ export function createStash(machine: Machine, count: number): Stash {
 
 /** Its first contents are unknown. All of it must be written before a caller sees it. */
 export function unwrittenFloats(machine: Machine, count: number): Float32Array {
+  if (count <= MOST_CLEARED_FLOATS) return new Float32Array(count);
   const values = new Float32Array(untouchedBuffer(4 * count));
   machine.willFill?.(values);
   return values;

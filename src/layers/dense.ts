@@ -70,7 +70,7 @@ export class DenseLayer extends Layer<Backend> implements FFN {
   async hidden(x: Float32Array): Promise<Float32Array> {
     const tokens = this.countTokens(x);
     const { hidden } = this.backend();
-    const out = new Float32Array(tokens * hidden.outputWidth);
+    const out = this.newArray(tokens * hidden.outputWidth);
     await this.enqueue(() => this.run(hidden, tokens, x, out));
     return out;
   }

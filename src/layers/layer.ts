@@ -54,6 +54,10 @@ export abstract class Layer<Backend extends LayerBackend> implements BaseLayer {
     return this.#backend;
   }
 
+  protected newArray(count: number): Float32Array {
+    return this.backend().newArray?.(count) ?? new Float32Array(count);
+  }
+
   protected onlyOnCpu(what: string): never {
     throw new TypeError(`${what} needs backend 'native' or 'wasm', and this layer is on '${this.info.backend}'`);
   }
@@ -77,7 +81,7 @@ export abstract class Layer<Backend extends LayerBackend> implements BaseLayer {
     const x = tensor ? tensor.data : (input as Float32Array);
     const tokens = this.countTokens(x);
     checkOut(given, 'x', x);
-    return { tokens, x, out: given ?? new Float32Array(tokens * this.#width), dims: tensor?.dims };
+    return { tokens, x, out: given ?? this.newArray(tokens * this.#width), dims: tensor?.dims };
   }
 
   /** Runs `work` after all earlier async calls on this layer. */

@@ -1,6 +1,6 @@
 import type { MixtureBackend } from '../backend.js';
 import { share } from '../cpu/host.js';
-import { chooseExperts, type Routes, type Routing } from '../math/routing.js';
+import { Router, type Routes, type Routing } from '../math/routing.js';
 import { checkFloats } from './check.js';
 import { Layer, type Shape } from './layer.js';
 import type { MoE } from './types.js';
@@ -12,13 +12,13 @@ export class MixtureLayer extends Layer<MixtureBackend> implements MoE {
   readonly kind = 'moe';
   readonly expertCount: number;
   readonly topK: number;
-  readonly #routing: Routing;
+  readonly #router: Router;
 
   constructor(shape: Shape, backend: MixtureBackend, routing: Routing) {
     super(shape, backend);
     this.expertCount = backend.logits.outputWidth;
     this.topK = routing.topK;
-    this.#routing = routing;
+    this.#router = new Router(this.expertCount, routing);
   }
 
   async route(x: Float32Array): Promise<Routes> {
@@ -28,12 +28,14 @@ export class MixtureLayer extends Layer<MixtureBackend> implements MoE {
     await this.enqueue(async () => {
       for (let first = 0; first < tokens; first += ROUTED_TOKENS) {
         const count = Math.min(ROUTED_TOKENS, tokens - first);
-        const logits = new Float32Array(count * expertCount);
+        const logits = this.newArray(count * expertCount);
         checkFloats('x', x, tokens * dModel);
         await this.run(this.backend().logits, count, x.subarray(first * dModel, (first + count) * dModel), logits);
-        const { experts, weights } = chooseExperts(logits, expertCount, this.#routing);
-        routes.experts.set(experts, first * topK);
-        routes.weights.set(weights, first * topK);
+        for (let token = 0; token < count; token++) {
+          this.#router.choose(logits, token);
+          routes.experts.set(this.#router.experts, (first + token) * topK);
+          routes.weights.set(this.#router.weights, (first + token) * topK);
+        }
         await share();
       }
     });

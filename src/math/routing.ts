@@ -22,67 +22,107 @@ export interface Routes {
 
 export const logistic = (z: number): number => 1 / (1 + Math.exp(-z));
 
-/** Fills `best` with the indices of the largest keys, largest first. The lower index wins a tie. */
-function pickLargest(keys: ArrayLike<number>, best: Int32Array): void {
-  const last = best.length - 1;
-  for (let i = 0; i < keys.length; i++) {
-    if (i > last && !(keys[i] > keys[best[last]])) continue;
-    let place = Math.min(i, last);
-    for (; place > 0 && keys[i] > keys[best[place - 1]]; place--) best[place] = best[place - 1];
-    best[place] = i;
+/** Finds the largest few of a run of keys, largest first. The lower index wins a tie. */
+class Leaders {
+  readonly indices: Int32Array;
+  readonly keys: Float64Array;
+
+  constructor(count: number) {
+    this.indices = new Int32Array(count);
+    this.keys = new Float64Array(count);
+  }
+
+  pick(from: Float64Array, start = 0, end = from.length): void {
+    const { indices, keys } = this;
+    const last = keys.length - 1;
+    let weakest = 0;
+    for (let i = start; i < end; i++) {
+      const key = from[i];
+      if (!(key > weakest) && i - start > last) continue;
+      let place = Math.min(i - start, last);
+      for (; place > 0 && key > keys[place - 1]; place--) {
+        keys[place] = keys[place - 1];
+        indices[place] = indices[place - 1];
+      }
+      keys[place] = key;
+      indices[place] = i;
+      weakest = keys[last];
+    }
   }
 }
 
 /** DeepSeek's rule: a group counts for its two best keys where they are biased, and otherwise for its best. */
-function dropWeakGroups(keys: Float64Array, { count, keep }: NonNullable<Routing['groups']>, biased: boolean): void {
-  const size = keys.length / count;
-  const members = (group: number): Float64Array => keys.subarray(group * size, (group + 1) * size);
-  const leaders = new Int32Array(biased ? Math.min(2, size) : 1);
-  const strengths = Array.from({ length: count }, (_, group) => {
-    pickLargest(members(group), leaders);
-    return leaders.reduce((sum, member) => sum + keys[group * size + member], 0);
-  });
-  const kept = new Int32Array(keep);
-  pickLargest(strengths, kept);
-  for (let group = 0; group < count; group++) if (!kept.includes(group)) members(group).fill(-Infinity);
+function groupFilter({ groups, selectionBias }: Routing, keys: Float64Array): (() => void) | undefined {
+  if (!groups) return undefined;
+  const size = keys.length / groups.count;
+  const [members, kept] = [new Leaders(selectionBias ? Math.min(2, size) : 1), new Leaders(groups.keep)];
+  const strengths = new Float64Array(groups.count);
+  return () => {
+    for (let group = 0; group < strengths.length; group++) {
+      members.pick(keys, group * size, (group + 1) * size);
+      strengths[group] = members.keys.length > 1 ? members.keys[0] + members.keys[1] : members.keys[0];
+    }
+    kept.pick(strengths);
+    for (let group = 0; group < strengths.length; group++)
+      if (!kept.indices.includes(group)) keys.fill(-Infinity, group * size, (group + 1) * size);
+  };
 }
 
-export function chooseExperts(allLogits: Float32Array, expertCount: number, routing: Routing): Routes {
-  const { topK, scoring, renormalize, scale, selectionBias, groups } = routing;
-  const tokens = allLogits.length / expertCount;
-  const routes = { experts: new Int32Array(tokens * topK), weights: new Float32Array(tokens * topK) };
-  const keys = new Float64Array(expertCount);
-  const chosen = new Int32Array(topK);
-  const scores = new Float64Array(topK);
+/** Chooses for one token at a time, and allocates nothing meanwhile. */
+export class Router {
+  private readonly keys: Float64Array;
+  private readonly leaders: Leaders;
+  private readonly dropWeakGroups?: () => void;
+  /** The last token's experts, best first, and their weights. */
+  readonly experts: Int32Array;
+  readonly weights: Float64Array;
 
-  for (let token = 0; token < tokens; token++) {
-    const start = token * expertCount;
+  constructor(
+    expertCount: number,
+    private readonly routing: Routing,
+  ) {
+    this.keys = new Float64Array(expertCount);
+    this.leaders = new Leaders(routing.topK);
+    this.dropWeakGroups = groupFilter(routing, this.keys);
+    this.experts = this.leaders.indices;
+    this.weights = new Float64Array(routing.topK);
+  }
+
+  /** `logits` has a row for each token. */
+  choose(logits: Float32Array, token: number): void {
+    const { keys, experts, weights } = this;
+    const { scoring, renormalize, scale, selectionBias } = this.routing;
+    const start = token * keys.length;
     let largest = -Infinity;
-    for (let e = 0; e < expertCount; e++) {
-      keys[e] = allLogits[start + e];
-      largest = Math.max(largest, keys[e]);
+    for (let e = 0; e < keys.length; e++) {
+      const logit = logits[start + e];
+      keys[e] = logit;
+      if (logit > largest || Number.isNaN(logit)) largest = logit;
     }
     // Softmax's divisor cancels when the chosen scores are renormalised, and most exponentials are then not needed.
-    let divisor = 1;
-    if (scoring === 'softmax' && (!renormalize || selectionBias))
-      divisor = keys.reduce((sum, z) => sum + Math.exp(z - largest), 0);
-    const score = (e: number): number =>
-      scoring === 'softmax' ? Math.exp(allLogits[start + e] - largest) / divisor : logistic(allLogits[start + e]);
+    const softmax = scoring === 'softmax';
+    const divisor = softmax && (!renormalize || selectionBias) ? sumOfExponentials(keys, largest) : 1;
 
     // Unbiased scores are in the order of their logits.
-    if (selectionBias) for (let e = 0; e < expertCount; e++) keys[e] = score(e) + selectionBias[e];
-    if (groups) dropWeakGroups(keys, groups, selectionBias !== undefined);
-    pickLargest(keys, chosen);
+    if (selectionBias)
+      for (let e = 0; e < keys.length; e++) keys[e] = score(keys[e], softmax, largest, divisor) + selectionBias[e];
+    this.dropWeakGroups?.();
+    this.leaders.pick(keys);
 
     let sum = 0;
-    for (let i = 0; i < topK; i++) {
-      scores[i] = score(chosen[i]);
-      sum += scores[i];
+    for (let i = 0; i < experts.length; i++) {
+      weights[i] = score(logits[start + experts[i]], softmax, largest, divisor);
+      sum += weights[i];
     }
-    for (let i = 0; i < topK; i++) {
-      routes.experts[token * topK + i] = chosen[i];
-      routes.weights[token * topK + i] = (scale * scores[i]) / (renormalize ? sum + 1e-20 : 1);
-    }
+    for (let i = 0; i < experts.length; i++) weights[i] = (scale * weights[i]) / (renormalize ? sum + 1e-20 : 1);
   }
-  return routes;
 }
+
+function sumOfExponentials(logits: Float64Array, largest: number): number {
+  let sum = 0;
+  for (let e = 0; e < logits.length; e++) sum += Math.exp(logits[e] - largest);
+  return sum;
+}
+
+const score = (logit: number, softmax: boolean, largest: number, divisor: number): number =>
+  softmax ? Math.exp(logit - largest) / divisor : logistic(logit);

@@ -32,10 +32,10 @@ const STREAM_PREFETCH_BYTES = 4096;
 export const sliceRecords = ({ compute }: ActivationFormat): number => (compute === 'f32' ? 8 : 16);
 
 /** What many tiles read. Where weights take work to decode, a slice is first unpacked, once for all of them. */
-function sharedLayout(layout: Layout, { compute }: ActivationFormat): Layout {
+function sharedLayout(target: Capabilities, layout: Layout, { compute }: ActivationFormat): Layout {
   if (compute === 'int8') return layout.element.bits(0)[0][1] === 8 ? layout : flatLayout(layout);
-  // A bfloat16 is widened by one shift or mask, which costs less than a trip through memory.
-  return layout.element.encoding === 'bf16' ? layout : layoutOf('f32');
+  // A bfloat16 is widened by one shift or mask, which costs less than a trip through memory if we allot the registers.
+  return layout.element.encoding === 'bf16' && !target.reschedules ? layout : layoutOf('f32');
 }
 
 /** How far the prefetch of the next slice moves at a time, so that it ends as the last tile does. */
@@ -152,7 +152,7 @@ export function multiplySlice(
 
 function shareSlices(k: Builder, frame: ProductFrame, { layout, format, height }: Product): void {
   const width = panelWidth(k);
-  const shared = sharedLayout(layout, format);
+  const shared = sharedLayout(k.target, layout, format);
   const slice = sliceRecords(format);
   const sliceBytes = bytesPerOutput(layout, slice) * width;
   const sliceAt = (output: Int, first: Int): Int =>
@@ -227,7 +227,7 @@ export function tileTokens(
     return { height: tokens, tiles: 1 };
   const tallest = Math.min(
     users.some(({ format }) => format.corrections) ? BEST_INTEGER_HEIGHT : Infinity,
-    ...users.map(({ layout, format }) => tallestTile(target, sharedLayout(layout, format), format, 1)),
+    ...users.map(({ layout, format }) => tallestTile(target, sharedLayout(target, layout, format), format, 1)),
   );
   // Each tile loads the weights again, for about a quarter of a row. Under four rows, it waits on its own results.
   const cost = ({ height, tiles }: Tiling): number => tiles * (Math.max(4, height) + 0.25);

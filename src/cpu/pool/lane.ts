@@ -8,7 +8,8 @@ export class Lane {
   private readonly blocks: Partial<Record<Region, Block>> = {};
   private loaded?: Program;
   private words: Int32Array = new Int32Array(0);
-  private addresses = new Float64Array(0);
+  /** What each region of the loaded program is bound to. */
+  private readonly addresses: number[] = [];
 
   constructor(
     private readonly machine: Machine,
@@ -34,11 +35,12 @@ export class Lane {
     if (program !== this.loaded) {
       this.loaded = undefined;
       const { address, bytes } = this.block('data', 4 * program.data.length);
-      this.words = new Int32Array(bytes.buffer, bytes.byteOffset, program.data.length);
+      if (4 * this.words.length !== bytes.length)
+        this.words = new Int32Array(bytes.buffer, bytes.byteOffset, bytes.length / 4);
       this.words.set(program.data);
       this.schedule.set(program.schedule);
       this.schedule[0] = address;
-      this.addresses = new Float64Array(program.patches.length).fill(-1);
+      for (let i = 0; i < program.patches.length; i++) this.addresses[i] = -1;
       this.bind(program, 'data', address);
       this.bind(program, 'work', this.block('work', program.workBytes).address);
       this.loaded = program;
