@@ -10,11 +10,10 @@ import { writeReport } from './report/page.js';
 import { describeCondition } from './report/tables.js';
 import { describeMachine, saveResults } from './results.js';
 import { geometricMean } from './statistics.js';
-import { SUITES, select } from './suites.js';
+import { parseList, SUITES, select } from './suites.js';
 
 const ALL_SUITES = { ...SUITES, conditions: CONDITIONS, activations: ACTIVATIONS };
 const PEERS = Object.keys(PROGRAMS).filter((name) => name !== 'swiglu');
-const list = (text) => text.toLowerCase().replaceAll('×', 'x').split(',');
 
 async function raceSuite(suite, filters, verbose) {
   const pool = new ProcessPool();
@@ -58,14 +57,14 @@ await program
   .name('npm run bench --')
   .description('Times swiglu beside its peers. A run without filters is saved, and rewrites docs/speed.md.')
   .addArgument(new Argument('[suites...]', 'default: all').choices(Object.keys(ALL_SUITES)))
-  .option('--shapes <list>', 'such as 512x1365,768x2048', list)
-  .option('--types <list>', 'such as f32,q4_0', list)
-  .option('--tokens <list>', 'such as 1,32', list)
+  .option('--shapes <list>', 'such as 512x1365,768x2048', parseList)
+  .option('--types <list>', 'such as f32,q4_0', parseList)
+  .option('--tokens <list>', 'such as 1,32', parseList)
   .option('--peers <list>', `none, or some of ${PEERS.join(', ')}`, (text) => {
-    const unknown = list(text).find((name) => name !== 'none' && !PEERS.includes(name));
+    const unknown = parseList(text).find((name) => name !== 'none' && !PEERS.includes(name));
     return unknown
       ? program.error(`Unknown peer '${unknown}': expected none, or some of ${PEERS.join(', ')}.`)
-      : list(text);
+      : parseList(text);
   })
   .option('--peers-only', 'leave swiglu out')
   .option('--save', 'save a filtered run too, in place of the same cells')

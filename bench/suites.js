@@ -1,7 +1,16 @@
 /** The side-by-side suites, each a list of matches (see race/match.js). */
 
 import { availableParallelism } from 'node:os';
-import { alsoPadded, entrant, ggmlEntrants, inForm, isPeer, nativePeers, withMethods } from './race/peers.js';
+import {
+  alsoPadded,
+  entrant,
+  ggmlEntrants,
+  inForm,
+  isPeer,
+  jaxEntrants,
+  nativePeers,
+  withMethods,
+} from './race/peers.js';
 import { TASKS } from './race/tasks.js';
 
 const shape = (dModel, dHidden) => ({ dModel, dHidden });
@@ -26,8 +35,6 @@ export const matches = (shapes, types, tokens, entrantsOf) =>
 /** Peers multiply bf16 weights by bf16 activations, so we do too. */
 const likePeers = ({ type }, program = 'swiglu', options = {}) =>
   entrant(program, type === 'bf16' ? { ...options, compute: 'bf16' } : options);
-
-const jaxEntrants = () => inForm(withMethods('jax', ['out-in', 'in-out']), { padTo: 128 });
 
 function wasmEntrants(layer, threads) {
   const peers = alsoPadded([entrant('onnxruntime-web')], layer);
@@ -89,6 +96,9 @@ export const SUITES = {
   'gradients-wasm': wasmTraining(TASKS.gradients),
   'step-wasm': wasmTraining(TASKS.step),
 };
+
+/** A filter, as the command line gives it. */
+export const parseList = (text) => text.toLowerCase().replaceAll('×', 'x').split(',');
 
 /** Keeps what the command line's filters name. `swiglu` always enters, unless `peersOnly` is set. */
 export function select(all, { shapes, types, tokens, peers, peersOnly }) {

@@ -6,13 +6,11 @@ import { runMatch } from '../race/match.js';
 import { isPeer } from '../race/peers.js';
 import { ProcessPool } from '../race/process.js';
 import { describeCell } from '../report/cell.js';
-import { describeMachine, loadResults, saveResults } from '../results.js';
-import { select } from '../suites.js';
+import { describeMachine, saveResults } from '../results.js';
+import { parseList, select } from '../suites.js';
 import { ContestantBrowser, ROOT } from './browsers.js';
 import { isAsync, summaryTable, writeReport } from './report.js';
 import { SUITES } from './suites.js';
-
-const list = (text) => text.toLowerCase().split(',');
 
 async function race({ isolated, matches }, filters, verbose) {
   const site = await serveFolder(ROOT, { isolated });
@@ -33,11 +31,9 @@ async function race({ isolated, matches }, filters, verbose) {
 }
 
 /** New rows take the places of saved ones, so that a suite can be run in parts. */
-function save(suite, { rows, versions }) {
-  const keyOf = ({ dModel, type, tokens }) => `${dModel} ${type} ${tokens}`;
-  const all = new Map([...(loadResults(`browser-${suite}`)?.rows ?? []), ...rows].map((row) => [keyOf(row), row]));
+function save(suite, results) {
   const command = `npm run bench:browser -- ${suite}`;
-  saveResults(`browser-${suite}`, { command, machine: describeMachine(), versions, rows: [...all.values()] });
+  saveResults(`browser-${suite}`, { command, machine: describeMachine(), ...results }, { keepOthers: true });
   writeReport(suite);
 }
 
@@ -56,10 +52,10 @@ await program
     'Times swiglu beside its peers in Chromium. A run without filters is saved, and rewrites docs/browser.md.',
   )
   .addArgument(new Argument('[suites...]', 'default: all').choices(Object.keys(SUITES)))
-  .option('--shapes <list>', 'such as 512x1365,768x2048', list)
-  .option('--types <list>', 'such as f32,q4_0', list)
-  .option('--tokens <list>', 'such as 1,32', list)
-  .option('--peers <list>', 'none, or some of onnxruntime-web, tfjs, jax', list)
+  .option('--shapes <list>', 'such as 512x1365,768x2048', parseList)
+  .option('--types <list>', 'such as f32,q4_0', parseList)
+  .option('--tokens <list>', 'such as 1,32', parseList)
+  .option('--peers <list>', 'none, or some of onnxruntime-web, tfjs, jax', parseList)
   .option('--save', 'save a filtered run too, in place of the same cells of the last one')
   .option('--verbose', "print every entrant's time and error")
   .action(run)

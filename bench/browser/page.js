@@ -2,6 +2,7 @@
 
 import { openSession } from '../contestants/onnx/session.js';
 import { openJax } from '../contestants/portable/jax.js';
+import { prepareForward } from '../contestants/portable/swiglu.js';
 import { openTfjs } from '../contestants/portable/tfjs.js';
 import { answerRequests, download, MODULES, versionIn } from './requests.js';
 
@@ -27,11 +28,7 @@ const contestants = {
     return {
       version: await versionIn(''),
       info: ffn.info,
-      prepare(x) {
-        const out = new Float32Array(x.length);
-        const call = method === 'forward' ? () => ffn.forward(x, { out }) : () => ffn.forwardSync(x, { out });
-        return { call, result: () => out };
-      },
+      prepare: (x) => prepareForward(ffn, x, method),
       close: () => ffn.dispose(),
     };
   },

@@ -5,7 +5,7 @@ import { benchPath } from '../paths.js';
 import { isPeer } from '../race/peers.js';
 import { formatEntrant, formatMs, formatRatio, formatShape, standings } from '../report/cell.js';
 import { replaceSection } from '../report/page.js';
-import { isSlower, table } from '../report/tables.js';
+import { isSlower, provenance, table } from '../report/tables.js';
 import { loadResults } from '../results.js';
 import { geometricMean } from '../statistics.js';
 
@@ -48,13 +48,8 @@ const CELL_COLUMNS = {
 
 export function writeReport(suite) {
   const { run, rows } = loadResults(`browser-${suite}`);
-  const versions = Object.entries(run.versions).map((pair) => pair.join(' '));
   const cells = rows.map((cell) => judge(cell, rows));
-  const content = [
-    `\`${run.command}\` on ${run.machine}. ${versions.join(', ')}.`,
-    summaryTable(rows),
-    table(CELL_COLUMNS, cells),
-  ];
+  const content = [provenance(run), summaryTable(rows), table(CELL_COLUMNS, cells)];
   const path = benchPath('../docs/browser.md');
   writeFileSync(path, replaceSection(readFileSync(path, 'utf8'), [suite, content.join('\n\n')]));
 }

@@ -4,6 +4,7 @@ import { readFileSync } from 'node:fs';
 import { measureBandwidth, measurePeak } from '../../dist/cpu/ceilings.js';
 import { loadFFN } from '../../dist/index.js';
 import { benchPath } from '../paths.js';
+import { prepareForward } from './portable/swiglu.js';
 import { prepareTraining } from './swiglu-training.js';
 
 export const version = () => JSON.parse(readFileSync(benchPath('../package.json'), 'utf8')).version;
@@ -15,9 +16,7 @@ export async function open(file, { method, backend, threads, compute, training }
     info: layer.info,
     prepare(x) {
       if (training) return prepareTraining(layer, load, x, { ...training, reusesGrads: method === 'grads' });
-      const out = new Float32Array(x.length);
-      const call = method === 'forward' ? () => layer.forward(x, { out }) : () => layer.forwardSync(x, { out });
-      return { call, result: () => out };
+      return prepareForward(layer, x, method);
     },
     measurePeak: () => measurePeak({ backend, threads, compute: layer.info.compute }),
     measureBandwidth: (bytes) => measureBandwidth({ backend, threads, bytes }),

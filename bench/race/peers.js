@@ -64,6 +64,8 @@ export function nativePeers(type) {
 
 export const inForm = (entrants, form) => entrants.map((each) => ({ ...each, form: { ...each.form, ...form } }));
 
+export const jaxEntrants = () => inForm(withMethods('jax', ['out-in', 'in-out']), { padTo: 128 });
+
 /** At an odd width each peer also enters with zero-padded weights. */
 export function alsoPadded(entrants, { dHidden, type }, padTo = 32) {
   return isFloat(type) && dHidden % padTo ? [...entrants, ...inForm(entrants, { padTo })] : entrants;

@@ -28,6 +28,11 @@ export const formatEntrant = orDash(({ program, method }) => {
 export const formatShape = ({ dModel, dHidden, experts, topK }) =>
   `${experts ? `${topK} of ${experts}, ` : ''}${dModel}×${dHidden}`;
 
+export const formatVersions = (versions) =>
+  Object.entries(versions)
+    .map((pair) => pair.join(' '))
+    .join(', ');
+
 export const formatCellName = (cell) => `${formatShape(cell)} ${cell.type}, ${cell.tokens} tok, ${cell.threads} thr`;
 
 /** One line, and with `verbose` another for each entrant. Failures are always shown. */

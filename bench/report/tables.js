@@ -10,6 +10,7 @@ import {
   formatRatio,
   formatShape,
   formatShare,
+  formatVersions,
   standings,
 } from './cell.js';
 
@@ -104,9 +105,9 @@ function failures(cells) {
     .join('\n');
 }
 
-function provenance({ command, machine, versions }) {
-  const list = Object.entries(versions).map((pair) => pair.join(' '));
-  return `\`${command}\` on ${machine}.${list.length ? ` ${list.join(', ')}.` : ''}`;
+export function provenance({ command, machine, versions }) {
+  const list = formatVersions(versions);
+  return `\`${command}\` on ${machine}.${list && ` ${list}.`}`;
 }
 
 const paragraphs = (...parts) => parts.filter(Boolean).join('\n\n');

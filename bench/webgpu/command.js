@@ -8,9 +8,9 @@ import { ContestantBrowser, ROOT } from '../browser/browsers.js';
 import { runMatch } from '../race/match.js';
 import { entrant, isPeer } from '../race/peers.js';
 import { ProcessPool } from '../race/process.js';
-import { describeCell, formatMs, formatRatio, formatShare, standings } from '../report/cell.js';
+import { describeCell, formatMs, formatRatio, formatShare, formatVersions, standings } from '../report/cell.js';
 import { geometricMean } from '../statistics.js';
-import { matches, SHAPES, select } from '../suites.js';
+import { matches, parseList, SHAPES, select } from '../suites.js';
 
 /** Headless Chromium on Linux takes the software adapter unless it is told otherwise. */
 const GPU_FLAGS = ['/dev/dri', '/dev/nvidia0'].some(existsSync)
@@ -32,8 +32,6 @@ const entrants = () => [
     return [entrant('onnxruntime-web', { method, halves }), jax('out-in'), jax('in-out')];
   }),
 ];
-
-const list = (text) => text.toLowerCase().split(',');
 
 const shapeOf = (text) => {
   const [dModel, dHidden] = text.split('x').map(Number);
@@ -71,11 +69,7 @@ async function run({ shapes, verbose, flags = [], ...filters }) {
   await site.close();
   const raced = ratios.filter(Boolean);
   if (raced.length) console.log(`Geometric mean of ${raced.length} ratios: ${formatRatio(geometricMean(raced))}`);
-  console.log(
-    Object.entries(versions)
-      .map((pair) => pair.join(' '))
-      .join(', '),
-  );
+  console.log(formatVersions(versions));
   if (/swiftshader|software/.test(versions.swiglu))
     console.log('This is a software adapter: it says nothing of a GPU.');
 }
@@ -83,10 +77,10 @@ async function run({ shapes, verbose, flags = [], ...filters }) {
 await program
   .name('npm run bench:webgpu --')
   .description('Times swiglu beside onnxruntime-web and jax-js, on the same WebGPU adapter in Chromium.')
-  .option('--shapes <list>', 'default: 2048x8192,4096x11008', list)
-  .option('--types <list>', 'some of f16, q4_0', list)
-  .option('--tokens <list>', 'some of 1, 32, 512', list)
-  .option('--peers <list>', 'none, or some of onnxruntime-web, jax', list)
+  .option('--shapes <list>', 'default: 2048x8192,4096x11008', parseList)
+  .option('--types <list>', 'some of f16, q4_0', parseList)
+  .option('--tokens <list>', 'some of 1, 32, 512', parseList)
+  .option('--peers <list>', 'none, or some of onnxruntime-web, jax', parseList)
   .option('--flags <list>', "more of Chromium's flags, with spaces between", (text) => text.split(' '))
   .option('--verbose', "print every entrant's time and error")
   .action(run)

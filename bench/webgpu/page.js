@@ -3,6 +3,7 @@
 import { answerRequests, MODULES, versionIn } from '../browser/requests.js';
 import { openSession } from '../contestants/onnx/session.js';
 import { openJax } from '../contestants/portable/jax.js';
+import { prepareForward } from '../contestants/portable/swiglu.js';
 import { measureBandwidth, measurePeak, timePass } from './ceilings.js';
 
 const powerPreference = 'high-performance';
@@ -39,11 +40,7 @@ answerRequests({
     return {
       version: await versionIn(''),
       info: ffn.info,
-      prepare(x, tokens) {
-        if (repeats) return bound(ffn, x, tokens, repeats);
-        const out = new Float32Array(x.length);
-        return { call: () => ffn.forward(x, { out }), result: () => out };
-      },
+      prepare: (x, tokens) => (repeats ? bound(ffn, x, tokens, repeats) : prepareForward(ffn, x, 'forward')),
       measurePeak: () => measurePeak(ffn.device, ffn.info.compute),
       measureBandwidth: (bytes) => measureBandwidth(ffn.device, bytes),
       close: () => ffn.dispose(),

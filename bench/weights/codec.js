@@ -30,5 +30,3 @@ export function decode(type, bytes) {
   decoders[type](bytes, values, count);
   return values;
 }
-
-export { transpose } from './transpose.js';

@@ -1,6 +1,6 @@
 import { closeSync, openSync, readSync } from 'node:fs';
 
-export function readBytes(path, offset, length) {
+function readBytes(path, offset, length) {
   const bytes = new Uint8Array(length);
   const file = openSync(path);
   const got = readSync(file, bytes, 0, length, offset);

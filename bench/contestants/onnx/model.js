@@ -3,8 +3,9 @@
 import { writeFileSync } from 'node:fs';
 import onnxProto from 'onnx-proto';
 import { cachedFile } from '../../weights/cache.js';
-import { decode, encode, transpose } from '../../weights/codec.js';
+import { decode, encode } from '../../weights/codec.js';
 import { readTensor } from '../../weights/read.js';
+import { transpose } from '../../weights/transpose.js';
 
 const { ModelProto, TensorProto, AttributeProto } = onnxProto.onnx;
 const { FLOAT, FLOAT16, UINT8 } = TensorProto.DataType;
