@@ -21,6 +21,8 @@ const MOST_ENERGY = 0.9;
 const methodOf = (what: string, tokens: number): string =>
   `${what} for ${count(tokens)} tokens of random normal values. Real text will give other figures.`;
 
+const finePercent = (share: number): string => `${threeDigits(100 * share)}%`;
+
 const sum = (values: Float32Array | Float64Array): number => (values as Float64Array).reduce((a, b) => a + b, 0);
 
 /** The fewest of these that make up most of their sum. */
@@ -71,7 +73,7 @@ async function gateActivity(layer: FFN): Promise<Activity> {
           to: GREATEST_POWER,
           format: (power) => `${power === LEAST_POWER ? '≤' : ''}${threeDigits(10 ** power)}`,
         },
-        formatY: (share) => `${threeDigits(100 * share)}%`,
+        formatY: finePercent,
         series: [{ style: 0, values: histogram, bars: true }],
       },
       {
@@ -102,7 +104,7 @@ async function routerActivity(layer: MoE): Promise<Activity> {
         title: 'Tokens that each expert gets',
         description: `Expert ${shares.indexOf(busiest)} gets the most, ${percent(busiest)}.`,
         x: { label: 'expert', from: -0.5, to: expertCount - 0.5 },
-        formatY: (share) => `${threeDigits(100 * share)}%`,
+        formatY: finePercent,
         series: [{ style: 0, values: shares, bars: true }],
       },
     ],

@@ -37,7 +37,7 @@ function showActivity(name: string, { method, figures, plots }: Activity): void 
 async function sampleFile(): Promise<File> {
   const layer = await createFFN({ dModel: 256 });
   const saved = await serializeFFN(layer).finally(() => layer.dispose());
-  return new File([saved as Uint8Array<ArrayBuffer>], 'random.safetensors');
+  return new File([saved], 'random.safetensors');
 }
 
 /** The whole window takes drops, since a file that missed the box would replace the page. */

@@ -42,7 +42,7 @@ export const pytorchBf16 = {
 };
 
 /** Rounds each block of each row to 255 levels. A row's last block may be short. */
-export function roundToInt8(values, columns, blockSize = 32, roundScale = roundToHalf) {
+function roundToInt8(values, columns, blockSize = 32, roundScale = roundToHalf) {
   const rounded = Float64Array.from(values);
   for (const row of rowsOf(rounded, columns)) {
     for (let start = 0; start < columns; start += blockSize) {
