@@ -11,6 +11,8 @@ export interface GateParameters<T> {
 export interface VariantDefinition {
   /** Whether the block has a gate matrix. A plain block's activation is applied to `up`. */
   readonly gated: boolean;
+  /** What the configs of transformers call its activation. */
+  readonly configNames?: readonly string[];
   /** The parameters that apply, with their defaults. */
   readonly defaults: Partial<GateParameters<number>>;
   activate<T>(m: Arithmetic<T>, z: T, parameters: GateParameters<T>): Curve<T>;
@@ -18,7 +20,8 @@ export interface VariantDefinition {
   linear?<T>(m: Arithmetic<T>, up: T, parameters: GateParameters<T>): Curve<T>;
 }
 
-type Activation = VariantDefinition['activate'];
+/** What a gated variant and a plain one have in common. */
+type Activation = Omit<VariantDefinition, 'gated'>;
 
 const LARGEST_FLOAT = 3.4028234e38;
 const SMALLEST_NORMAL_FLOAT = 2 ** -126;
@@ -35,35 +38,59 @@ function selfGated<T>(m: Arithmetic<T>, z: T, share: Curve<T>, stretch: () => T)
   return { value: damp(m, z, share.value), slope: () => m.add(damp(m, stretch(), share.slope()), share.value) };
 }
 
-const relu: Activation = (m, z) => {
-  const value = m.max(0, z);
-  return { value, slope: () => m.ifLess(0, z, 1, value) };
+const relu: Activation = {
+  configNames: ['relu'],
+  defaults: {},
+  activate(m, z) {
+    const value = m.max(0, z);
+    return { value, slope: () => m.ifLess(0, z, 1, value) };
+  },
 };
-const gelu: Activation = (m, z) => selfGated(m, z, normalCdf(m, z), () => z);
-const swish: Activation = (m, z, { beta }) => {
-  // The clamp keeps β = 0 from making a NaN of an infinite z.
-  const t = m.mul(beta, clamp(m, z, -LARGEST_FLOAT, LARGEST_FLOAT));
-  return selfGated(m, z, sigmoid(m, t), () => t);
+
+const gelu: Activation = {
+  configNames: ['gelu', 'gelu_python'],
+  defaults: {},
+  activate: (m, z) => selfGated(m, z, normalCdf(m, z), () => z),
 };
-// ½(1 + tanh t) = σ(2t), which neither cancels nor overflows.
-const geluTanh: Activation = (m, z) => {
-  const cubic = (factor: number): typeof z => m.mul(z, m.fma(m.mul(z, z), factor * TANH_GELU_CUBIC, TANH_GELU_LINEAR));
-  return selfGated(m, z, sigmoid(m, cubic(1)), () => cubic(3));
+
+const geluTanh: Activation = {
+  configNames: ['gelu_new', 'gelu_pytorch_tanh', 'gelu_python_tanh', 'gelu_fast', 'gelu_accurate'],
+  defaults: {},
+  // ½(1 + tanh t) = σ(2t), which neither cancels nor overflows.
+  activate(m, z) {
+    const cubic = (factor: number) => m.mul(z, m.fma(m.mul(z, z), factor * TANH_GELU_CUBIC, TANH_GELU_LINEAR));
+    return selfGated(m, z, sigmoid(m, cubic(1)), () => cubic(3));
+  },
+};
+
+const swish: Activation = {
+  configNames: ['silu', 'swish', 'swiglu'],
+  defaults: { beta: 1 },
+  activate(m, z, { beta }) {
+    // The clamp keeps β = 0 from making a NaN of an infinite z.
+    const t = m.mul(beta, clamp(m, z, -LARGEST_FLOAT, LARGEST_FLOAT));
+    return selfGated(m, z, sigmoid(m, t), () => t);
+  },
 };
 
 const definitions = {
-  swiglu: { gated: true, defaults: { beta: 1 }, activate: swish },
-  geglu: { gated: true, defaults: {}, activate: gelu },
-  'geglu-tanh': { gated: true, defaults: {}, activate: geluTanh },
-  reglu: { gated: true, defaults: {}, activate: relu },
-  glu: { gated: true, defaults: {}, activate: (m, z) => sigmoid(m, z) },
-  bilinear: { gated: true, defaults: {}, activate: (m, z) => ({ value: z, slope: () => m.add(0, 1) }) },
+  swiglu: { gated: true, ...swish },
+  geglu: { gated: true, ...gelu },
+  'geglu-tanh': { gated: true, ...geluTanh },
+  reglu: { gated: true, ...relu },
+  glu: { gated: true, configNames: ['sigmoid'], defaults: {}, activate: (m, z) => sigmoid(m, z) },
+  bilinear: {
+    gated: true,
+    configNames: ['linear'],
+    defaults: {},
+    activate: (m, z) => ({ value: z, slope: () => m.add(0, 1) }),
+  },
   'swiglu-clamped': {
     gated: true,
     defaults: { beta: 1.702, limit: 7 },
     // As in PyTorch, a clamp has no slope at its bounds.
     activate(m, z, parameters) {
-      const { value, slope } = swish(m, m.min(parameters.limit, z), parameters);
+      const { value, slope } = swish.activate(m, m.min(parameters.limit, z), parameters);
       return { value, slope: () => m.ifLess(z, parameters.limit, slope(), 0) };
     },
     linear: (m, up, { limit }) => ({
@@ -71,15 +98,21 @@ const definitions = {
       slope: () => m.ifLess(m.abs(up), limit, 1, 0),
     }),
   },
-  relu: { gated: false, defaults: {}, activate: relu },
-  gelu: { gated: false, defaults: {}, activate: gelu },
-  'gelu-tanh': { gated: false, defaults: {}, activate: geluTanh },
-  swish: { gated: false, defaults: { beta: 1 }, activate: swish },
+  relu: { gated: false, ...relu },
+  gelu: { gated: false, ...gelu },
+  'gelu-tanh': { gated: false, ...geluTanh },
+  swish: { gated: false, ...swish },
 } satisfies Record<string, VariantDefinition>;
 
 export type Variant = keyof typeof definitions;
 
 export const variants: Readonly<Record<Variant, VariantDefinition>> = definitions;
+
+/** The variant, gated or plain, whose activation a config calls by this name. */
+export const variantNamed = (configName: string, gated: boolean): Variant | undefined =>
+  (Object.keys(variants) as Variant[]).find(
+    (variant) => variants[variant].gated === gated && variants[variant].configNames?.includes(configName),
+  );
 
 /** A variant with its parameters. Those left out take the variant's defaults. */
 export interface Gate extends Partial<GateParameters<number>> {

@@ -1,51 +1,31 @@
 /** From what a config says to a gate. */
 
-import type { Gate, Variant } from '../../math/gates.js';
+import { type Gate, variantNamed } from '../../math/gates.js';
 import { CheckpointError, quote } from '../error.js';
 import type { Settings } from './settings.js';
 
 /** `gated` says whether the block has a gate matrix. */
 export type GateRule = (settings: Settings, gated: boolean) => Gate;
 
-interface Activation {
-  readonly names: readonly string[];
-  readonly gated: Variant;
-  readonly plain?: Variant;
-  readonly beta?: number;
-}
-
-/** By their names in transformers. */
-const ACTIVATIONS: readonly Activation[] = [
-  { names: ['silu', 'swish', 'swiglu'], gated: 'swiglu', plain: 'swish' },
-  { names: ['quick_gelu'], gated: 'swiglu', plain: 'swish', beta: 1.702 },
-  { names: ['gelu', 'gelu_python'], gated: 'geglu', plain: 'gelu' },
-  {
-    names: ['gelu_new', 'gelu_pytorch_tanh', 'gelu_python_tanh', 'gelu_fast', 'gelu_accurate'],
-    gated: 'geglu-tanh',
-    plain: 'gelu-tanh',
-  },
-  { names: ['relu'], gated: 'reglu', plain: 'relu' },
-  { names: ['sigmoid'], gated: 'glu' },
-  { names: ['linear'], gated: 'bilinear' },
-];
+const QUICK_GELU_BETA = 1.702;
 
 /** Settings that other models use to choose or alter the gate. One that a family's rule leaves unread is refused. */
 export const GATE_SETTING =
   /^(?!.*(attn|attention|vision|visual|audio))(.*(glu|clamp|activation_sparsity)|(mlp|ffn)_multipliers?$)/;
 
 function gateNamed(name: string, gated: boolean): Gate {
-  const activation = ACTIVATIONS.find(({ names }) => names.includes(name));
-  const variant = gated ? activation?.gated : activation?.plain;
+  if (name === 'quick_gelu') return { ...gateNamed('silu', gated), beta: QUICK_GELU_BETA };
+  const variant = variantNamed(name, gated);
   if (!variant) {
     throw new CheckpointError(
       `the model's activation ${quote(name)} is not one that we have. If a variant computes it, pass \`variant\`.`,
     );
   }
-  return activation?.beta ? { variant, beta: activation.beta } : { variant };
+  return { variant };
 }
 
 /** The activation that a setting names, or the reference code's default. */
-export const from =
+export const namedBy =
   (key: string, fallback: string): GateRule =>
   (settings, gated) =>
     gateNamed(settings.string(key) ?? fallback, gated);
@@ -67,6 +47,7 @@ export const t5: GateRule = (settings, gated) => {
 
 /** The gated form takes no notice of `hidden_act`. */
 export const dinov2: GateRule = (settings, gated) => {
+  // Read, so that `GATE_SETTING` does not take it for one that was passed over. The tensors say the same.
   settings.flag('use_swiglu_ffn');
   return gateNamed(gated ? 'silu' : (settings.string('hidden_act') ?? 'gelu'), gated);
 };

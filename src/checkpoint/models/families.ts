@@ -1,7 +1,7 @@
 /** Every model family that we know. A new one is a row here. */
 
 import type { Format } from '../containers/open.js';
-import { alwaysSilu, dinov2, from, type GateRule, gemma1, gptOss, olmo, t5 } from './activations.js';
+import { alwaysSilu, dinov2, type GateRule, gemma1, gptOss, namedBy, olmo, t5 } from './activations.js';
 import { experts, extras, ggufExperts, type Layout, layouts } from './layouts.js';
 import type { RoutingRule } from './routing.js';
 import { type SizeKeys, sizes } from './sizes.js';
@@ -24,9 +24,9 @@ const row = (architectures: string, keys: SizeKeys, own: Layout[], gate: GateRul
   routing,
 });
 
-const silu = from('hidden_act', 'silu');
-const tanhGelu = from('hidden_activation', 'gelu_pytorch_tanh');
-const erfGelu = from('hidden_activation', 'gelu');
+const silu = namedBy('hidden_act', 'silu');
+const tanhGelu = namedBy('hidden_activation', 'gelu_pytorch_tanh');
+const erfGelu = namedBy('hidden_activation', 'gelu');
 
 const { llama, gguf } = layouts;
 
