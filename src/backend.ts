@@ -14,11 +14,24 @@ export interface TokenFunction {
   run(tokens: number, x: Float32Array, out: Float32Array, check: Check): Promise<void>;
 }
 
+export interface LayerInfo {
+  readonly backend: 'native' | 'wasm' | 'webgpu';
+  readonly isa: string;
+  /** The most that a call uses. */
+  readonly threads: number;
+  /** The coarsest rounding that activations really get, which may be finer than was asked for. */
+  readonly compute: 'f32' | 'bf16' | 'int8';
+  /** The memory that holds the weights. */
+  readonly bytes: number;
+  /** Why the back end or the thread count is less than the default. */
+  readonly fallbackReason?: string;
+}
+
 export interface LayerBackend {
   readonly forward: TokenFunction;
   /** For a result that a call fills, where there is a quicker way to one than a cleared array. */
   newArray?(count: number): Float32Array;
-  info(): { backend: string; isa: string; threads: number; compute: string; bytes: number; fallbackReason?: string };
+  info(): LayerInfo;
   /** No async call is running. */
   free(): void;
 }

@@ -4,10 +4,10 @@ import { denseOnCpu, mixtureOnCpu } from '../cpu/backend.js';
 import type { StoredDense, StoredLayer, StoredLinear, StoredMixture, StoredProjections } from '../formats/stored.js';
 import { type Variant, variants } from '../math/gates.js';
 import type { Routing } from '../math/routing.js';
-import { checkFloats, checkInteger } from './check.js';
+import { checkFloats, checkInteger, required } from './check.js';
 import { DenseLayer } from './dense.js';
 import { MixtureLayer } from './mixture.js';
-import { type DenseRunOptions, onCpu, resolveGate } from './options.js';
+import { type DenseRunOptions, type GateOptions, onCpu, resolveGate } from './options.js';
 import { MAX_EXPERTS, MAX_WIDTH } from './sizing.js';
 import type { FFN, MoE } from './types.js';
 
@@ -46,25 +46,24 @@ function checkBlock(
   );
 }
 
-export function checkRouting({ topK, selectionBias, groups }: Routing, experts: number): void {
+function checkRouting({ topK, selectionBias, groups }: Routing, experts: number): void {
   checkInteger('the number of experts', experts, 1, MAX_EXPERTS);
   if (selectionBias) checkFloats('selectionBias', selectionBias, experts);
   if (groups) {
-    checkInteger('groups.count', groups.count ?? null, 1, experts);
-    checkInteger('groups.keep', groups.keep ?? null, 1, groups.count);
+    checkInteger('groups.count', required(groups.count), 1, experts);
+    checkInteger('groups.keep', required(groups.keep), 1, groups.count);
     if (experts % groups.count)
       throw new RangeError(`groups.count must divide the ${experts} experts, got ${groups.count}`);
   }
-  checkInteger('topK', topK ?? null, 1, groups ? (experts / groups.count) * groups.keep : experts);
+  checkInteger('topK', required(topK), 1, groups ? (experts / groups.count) * groups.keep : experts);
 }
 
 export async function buildDense(stored: StoredDense, options: DenseRunOptions): Promise<FFN> {
   const { activation, residual, normalize, origin } = stored;
-  const { variant } = activation;
   const { rows: dHidden, columns: dModel } = stored.up.weight;
-  const parameterCount = checkBlock('weights', stored, variant, dModel);
+  const parameterCount = checkBlock('weights', stored, activation.variant, dModel);
   const settings = { activation, residual, normalize, origin };
-  const shape = { dModel, dHidden, variant, parameterCount };
+  const shape = { dModel, dHidden, ...activation, parameterCount };
   const { backend } = options;
   if (backend === 'webgpu') return (await import('./webgpu.js')).denseOnWebGpu(shape, stored, settings, options);
   // A saved layer computes as it did, unless its weights are converted.
@@ -85,10 +84,12 @@ export async function buildMixture(stored: StoredMixture, given: DenseRunOptions
     (routing.selectionBias?.length ?? 0) +
     (shared ? checkBlock('shared', shared, variant, dModel) : 0) +
     checkLinear('sharedGate', sharedGate, 1, dModel);
-  return new MixtureLayer({ dModel, dHidden, variant, parameterCount }, await mixtureOnCpu(stored, options), routing);
+  const shape = { dModel, dHidden, ...stored.activation, parameterCount };
+  return new MixtureLayer(shape, await mixtureOnCpu(stored, options), routing);
 }
 
-export function buildLayer(stored: StoredLayer, options: DenseRunOptions = {}): Promise<FFN | MoE> {
-  const complete = { ...stored, activation: resolveGate({}, stored.activation) };
+/** The caller's gate options go over what is stored. */
+export function buildLayer(stored: StoredLayer, options: GateOptions & DenseRunOptions = {}): Promise<FFN | MoE> {
+  const complete = { ...stored, activation: resolveGate(options, stored.activation) };
   return complete.kind === 'dense' ? buildDense(complete, options) : buildMixture(complete, options);
 }

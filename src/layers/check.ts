@@ -1,25 +1,48 @@
 /** Argument checks. Each message names the argument, what was expected and what came. */
 
+const MOST_SHOWN = 8;
+const LONGEST_SHOWN = 80;
+const MISSING = Symbol();
+
+/** Made by a literal, in this realm or another, or with no prototype. */
+const isPlain = (value: object): boolean => Object.getPrototypeOf(Object.getPrototypeOf(value) ?? value) === null;
+
+function describeObject(value: object): string {
+  const tag = Object.prototype.toString.call(value).slice(8, -1);
+  if (tag !== 'Object') return tag;
+  if (!isPlain(value)) return value.constructor?.name || tag;
+  const keys = Object.keys(value).map((key) => key.slice(0, LONGEST_SHOWN));
+  return keys.length > 0 && keys.length <= MOST_SHOWN ? `Object { ${keys.join(', ')} }` : tag;
+}
+
 export function describe(value: unknown): string {
-  if (typeof value === 'string') return JSON.stringify(value.slice(0, 80));
+  if (value === MISSING) return 'undefined';
+  if (typeof value === 'string') return JSON.stringify(value.slice(0, LONGEST_SHOWN));
   if (typeof value === 'function') return 'a function';
   if (typeof value !== 'object' || value === null) return String(value);
-  if (Array.isArray(value) && value.length <= 8)
-    return `[${value.map((item) => (Array.isArray(item) ? '…' : describe(item))).join(', ')}]`;
-  return Object.prototype.toString.call(value).slice(8, -1);
+  if (!Array.isArray(value) || value.length > MOST_SHOWN) return describeObject(value);
+  return `[${value.map((item) => (Array.isArray(item) ? '…' : describe(item))).join(', ')}]`;
 }
+
+const notOptions = (name: string, value: unknown, allowed: readonly string[]): TypeError =>
+  new TypeError(`${name} must be an object with some of the keys ${allowed.join(', ')}, got ${describe(value)}`);
 
 export function checkKeys(name: string, options: unknown, allowed: readonly string[]): void {
   if (typeof options !== 'object' || options === null || Array.isArray(options) || ArrayBuffer.isView(options)) {
-    throw new TypeError(`${name} must be an object, got ${describe(options)}`);
+    throw notOptions(name, options, allowed);
   }
+  let hasKeys = false;
   for (const key in options) {
+    hasKeys = true;
     if (!allowed.includes(key))
       throw new TypeError(`${name} has an unknown key ${describe(key)}; expected ${allowed.join(', ')}`);
   }
+  // An optimiser, a Map or a promise has no keys to refuse, and would pass for no options at all.
+  if (!hasKeys && !isPlain(options)) throw notOptions(name, options, allowed);
 }
 
-// The checks below let `undefined` through, for options. Pass `value ?? null` where one is required.
+/** The checks below let `undefined` through, for options. This makes them refuse it. */
+export const required = (value: unknown): unknown => (value === undefined ? MISSING : value);
 
 export function checkChoice(name: string, value: unknown, choices: readonly string[]): void {
   if (value === undefined || choices.includes(value as string)) return;

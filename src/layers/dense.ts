@@ -4,7 +4,7 @@ import type { DenseSettings } from '../formats/stored.js';
 import { checkOut, describe } from './check.js';
 import { Layer, type Shape } from './layer.js';
 import { CallQueue } from './queue.js';
-import type { FFN, Gradients, Vjp, VjpOptions, Weights } from './types.js';
+import type { FFN, Gradients, OwnFloats, Vjp, VjpOptions, Weights } from './types.js';
 import { checkVjpOptions, Recording, Training } from './vjp.js';
 import { readWeights } from './weights.js';
 
@@ -32,11 +32,15 @@ type Backend = DenseBackend & { readonly trainer?: Trainer };
 
 export class DenseLayer extends Layer<Backend> implements FFN {
   readonly kind = 'dense';
+  readonly residual: boolean;
+  readonly normalize: boolean;
   readonly #training: Training;
 
   constructor(shape: Shape, backend: Backend, settings: DenseSettings) {
     const queue = new CallQueue();
     super(shape, backend, queue);
+    this.residual = settings.residual ?? false;
+    this.normalize = settings.normalize ?? false;
     this.#training = new Training(queue, () => this.backend().trainer as Trainer);
     internals.set(this, {
       settings,
@@ -67,7 +71,7 @@ export class DenseLayer extends Layer<Backend> implements FFN {
     return recording.forwardSync(x, out);
   }
 
-  async hidden(x: Float32Array): Promise<Float32Array> {
+  async hidden(x: Float32Array): Promise<OwnFloats> {
     const tokens = this.countTokens(x);
     const { hidden } = this.backend();
     const out = this.newArray(tokens * hidden.outputWidth);
@@ -75,7 +79,7 @@ export class DenseLayer extends Layer<Backend> implements FFN {
     return out;
   }
 
-  async weights(): Promise<Weights> {
+  async weights(): Promise<Weights<OwnFloats>> {
     return this.enqueue(async () => readWeights(await this.backend().read(() => this.backend())));
   }
 }

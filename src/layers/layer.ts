@@ -1,15 +1,14 @@
 /** What dense layers and mixtures share: checked calls, their queue, and disposal. */
 
 import type { LayerBackend, TokenFunction } from '../backend.js';
-import type { Variant } from '../math/gates.js';
+import type { Gate, Variant } from '../math/gates.js';
 import { checkFloats, checkKept, checkKeys, checkOut, checkTensor, describe, isFloats, lengthOf } from './check.js';
 import { CallQueue } from './queue.js';
-import type { BaseLayer, ForwardOptions, LayerInfo, Tensor } from './types.js';
+import type { BaseLayer, ForwardOptions, LayerInfo, OwnFloats, Tensor } from './types.js';
 
-export interface Shape {
+export interface Shape extends Gate {
   readonly dModel: number;
   readonly dHidden: number;
-  readonly variant: Variant;
   readonly parameterCount: number;
 }
 
@@ -26,6 +25,8 @@ export abstract class Layer<Backend extends LayerBackend> implements BaseLayer {
   readonly dModel: number;
   readonly dHidden: number;
   readonly variant: Variant;
+  readonly beta?: number;
+  readonly limit?: number;
   readonly parameterCount: number;
 
   // Sizes that reach generated code are kept where callers cannot assign to them.
@@ -34,10 +35,13 @@ export abstract class Layer<Backend extends LayerBackend> implements BaseLayer {
   #backend?: Backend;
   readonly #queue: CallQueue;
 
-  constructor({ dModel, dHidden, variant, parameterCount }: Shape, backend: Backend, queue = new CallQueue()) {
+  constructor(shape: Shape, backend: Backend, queue = new CallQueue()) {
+    const { dModel, dHidden, variant, beta, limit, parameterCount } = shape;
     this.dModel = dModel;
     this.dHidden = dHidden;
     this.variant = variant;
+    this.beta = beta;
+    this.limit = limit;
     this.parameterCount = parameterCount;
     this.#width = dModel;
     this.#info = backend.info;
@@ -54,8 +58,8 @@ export abstract class Layer<Backend extends LayerBackend> implements BaseLayer {
     return this.#backend;
   }
 
-  protected newArray(count: number): Float32Array {
-    return this.backend().newArray?.(count) ?? new Float32Array(count);
+  protected newArray(count: number): OwnFloats {
+    return (this.backend().newArray?.(count) as OwnFloats | undefined) ?? new Float32Array(count);
   }
 
   protected onlyOnCpu(what: string): never {

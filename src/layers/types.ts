@@ -2,24 +2,30 @@
 
 /** The public shapes of data and layers. */
 
+import type { LayerInfo } from '../backend.js';
 import type { Split } from '../formats/views.js';
 import type { Variant } from '../math/gates.js';
 import type { Routes } from '../math/routing.js';
 
+export type { LayerInfo };
+
+/** An array that the library made, whose buffer is never a shared one. */
+export type OwnFloats = Float32Array<ArrayBuffer>;
+
 /** Row-major, as in ONNX Runtime and transformers.js. */
-export interface Tensor {
-  data: Float32Array;
+export interface Tensor<Values = Float32Array> {
+  data: Values;
   dims: readonly number[];
 }
 
 /** Matrices carry `dims`, so that a transposed one is caught. Plain variants have no gate. */
-export interface Weights {
-  gate?: Tensor;
-  up: Tensor;
-  down: Tensor;
-  gateBias?: Float32Array;
-  upBias?: Float32Array;
-  downBias?: Float32Array;
+export interface Weights<Values = Float32Array> {
+  gate?: Tensor<Values>;
+  up: Tensor<Values>;
+  down: Tensor<Values>;
+  gateBias?: Values;
+  upBias?: Values;
+  downBias?: Values;
 }
 
 export interface FusedWeights {
@@ -28,19 +34,6 @@ export interface FusedWeights {
   gateUpBias?: Float32Array;
   downBias?: Float32Array;
   split: Split;
-}
-
-export interface LayerInfo {
-  readonly backend: string;
-  readonly isa: string;
-  /** The most that a call uses. */
-  readonly threads: number;
-  /** The coarsest rounding that activations really get, which may be finer than was asked for. */
-  readonly compute: string;
-  /** The memory that holds the weights. */
-  readonly bytes: number;
-  /** Why the back end or the thread count is less than the default. */
-  readonly fallbackReason?: string;
 }
 
 export interface ForwardOptions {
@@ -52,6 +45,9 @@ export interface BaseLayer extends Disposable {
   readonly dModel: number;
   readonly dHidden: number;
   readonly variant: Variant;
+  /** The gate's parameters, where the variant has them. */
+  readonly beta?: number;
+  readonly limit?: number;
   readonly parameterCount: number;
   readonly info: LayerInfo;
   /** Any whole number of tokens, answered in kind. Long work stays off the event loop. */
@@ -99,10 +95,13 @@ export interface Vjp<Result = Promise<Gradients>> extends Disposable {
 
 export interface FFN extends BaseLayer {
   readonly kind: 'dense';
+  /** Whether the input is added to the result, and whether each token is then scaled to unit length. */
+  readonly residual: boolean;
+  readonly normalize: boolean;
   /** The values between the gate and the down matrix, tokens × dHidden. */
-  hidden(x: Float32Array): Promise<Float32Array>;
+  hidden(x: Float32Array): Promise<OwnFloats>;
   /** The stored values, widened, as [out, in]. */
-  weights(): Promise<Weights>;
+  weights(): Promise<Weights<OwnFloats>>;
   vjp(x: Float32Array, options?: VjpOptions): Promise<Vjp>;
   /** Its `backward` is synchronous too. */
   vjpSync(x: Float32Array, options?: VjpOptions): Vjp<Gradients>;

@@ -9,9 +9,9 @@ import {
   type StoredProjections,
 } from '../formats/stored.js';
 import { SPLITS, splitFused, transposed } from '../formats/views.js';
-import { checkChoice, checkFloats, checkKeys, checkTensor, describe } from './check.js';
+import { checkChoice, checkFloats, checkKeys, checkTensor, describe, required } from './check.js';
 import { fillUniform, subSeed } from './random.js';
-import type { FusedWeights, Tensor, Weights } from './types.js';
+import type { FusedWeights, OwnFloats, Tensor, Weights } from './types.js';
 
 export const LAYOUTS = ['out-in', 'in-out'] as const;
 export type MatrixLayout = (typeof LAYOUTS)[number];
@@ -67,7 +67,7 @@ export function givenProjections(
     const hasGate = all.gate !== undefined || all.gateBias !== undefined;
     return { gate: hasGate ? linear('gate') : undefined, up: linear('up'), down: linear('down') };
   }
-  checkChoice(`${name}.split`, weights.split ?? null, SPLITS);
+  checkChoice(`${name}.split`, required(weights.split), SPLITS);
   const gateUp = linear('gateUp');
   if (gateUp.weight.rows % 2)
     throw new RangeError(`${name}.gateUp must have an even number of outputs, got ${gateUp.weight.rows}`);
@@ -91,7 +91,7 @@ export function asWeights(arrays: Projections<LinearArrays>): Weights {
 }
 
 /** The other way: reads float32 matrices whole. */
-export async function readWeights(stored: StoredProjections): Promise<Weights> {
+export async function readWeights(stored: StoredProjections): Promise<Weights<OwnFloats>> {
   const arrays: Partial<Record<Part, LinearArrays>> = {};
   for (const [part, { weight, bias }] of partsOf(stored)) {
     const { rows, columns } = weight;
@@ -104,7 +104,7 @@ export async function readWeights(stored: StoredProjections): Promise<Weights> {
     }
     arrays[part] = { weight: data, dims: [rows, columns], bias };
   }
-  return asWeights(arrays as Projections<LinearArrays>);
+  return asWeights(arrays as Projections<LinearArrays>) as Weights<OwnFloats>;
 }
 
 /** As PyTorch's nn.Linear starts: weights and biases uniform within ±1/√inputs. */

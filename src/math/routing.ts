@@ -16,8 +16,8 @@ export interface Routing {
 
 /** tokens × topK of each, with a token's best expert first. */
 export interface Routes {
-  readonly experts: Int32Array;
-  readonly weights: Float32Array;
+  readonly experts: Int32Array<ArrayBuffer>;
+  readonly weights: Float32Array<ArrayBuffer>;
 }
 
 export const logistic = (z: number): number => 1 / (1 + Math.exp(-z));
