@@ -61,7 +61,7 @@ const browserOptions = (input, output) => ({
   output: { minify: true, comments: false, ...output },
 });
 
-const worker = await build({ ...browserOptions('./dist/cpu/pool/worker.js', { format: 'iife' }), write: false });
+const worker = await build({ ...browserOptions('./dist/cpu/pool/swiglu-worker.js', { format: 'iife' }), write: false });
 
 export const forBrowsers = (input, output) => ({
   ...browserOptions(input, output),
@@ -78,6 +78,6 @@ const licences = ({ moduleIds }) =>
 export default defineConfig([
   forNode(entries, sharing('index', 'checkpoint/readers', 'checkpoint/sources/local')),
   forNode({ cli: './dist/cli/main.js' }, { codeSplitting: false }),
-  forNode({ worker: './dist/cpu/pool/worker.js' }, { codeSplitting: false }),
+  forNode({ 'swiglu-worker': './dist/cpu/pool/swiglu-worker.js' }, { codeSplitting: false }),
   forBrowsers(entries, { dir: 'dist/browser', postBanner: licences, ...sharing('index') }),
 ]);

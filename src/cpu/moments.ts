@@ -18,7 +18,7 @@ export interface Parameter {
   readonly unit: number;
 }
 
-export const vectorParameter = (weights: Block): Parameter => ({
+const vectorParameter = (weights: Block): Parameter => ({
   weights,
   type: 'f32',
   count: weights.bytes.length / 4,
@@ -84,11 +84,11 @@ export class Moments {
     private readonly threads: number,
     private readonly parameters: readonly Parameter[],
   ) {
-    const allocate = (count: number): Block => this.owned[this.owned.push(engine.machine.allocate(4 * count)) - 1];
+    const allocate = (count: number, cleared?: boolean): Block =>
+      this.owned[this.owned.push(engine.machine.allocate(4 * count, cleared)) - 1];
     try {
       for (const { weights, type, count } of parameters) {
-        const [mean, variance, gradient] = [count, count, count].map(allocate);
-        for (const { bytes } of [mean, variance]) bytes.fill(0);
+        const [mean, variance, gradient] = [allocate(count, true), allocate(count, true), allocate(count)];
         // Passes write all of a matrix's gradient, and leave a vector's padding alone.
         floatsOf(gradient, count).fill(0, -BLOCK);
         this.arrays.set(weights, { master: type === 'f32' ? weights : allocate(count), mean, variance, gradient });

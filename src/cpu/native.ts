@@ -43,8 +43,6 @@ const nativeEngines = once((): Engine[] | string => {
   const { targets, supported } = architectures[process.arch] as Architecture;
   try {
     const machine = createNativeMachine();
-    // A policy against executable pages must show now, while WebAssembly can still be chosen.
-    machine.system.mapCode(new Uint8Array(4));
     const pool = new Pool(machine);
     const engines = supported(machine).map((target) => new Engine(machine, pool, target));
     return engines.length > 0 ? engines : `the processor lacks ${targets.at(-1)?.name.toUpperCase()}`;

@@ -3,7 +3,7 @@
 import { readFileSync } from 'node:fs';
 import { availableParallelism } from 'node:os';
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { cpuQuota } from '../../dist/cpu/host.js';
+import { cpuQuota } from '../../dist/cpu/limits.js';
 import { createLatch, whileOpen } from '../../dist/cpu/machines/latch.js';
 import { createFFN } from '../../dist/index.js';
 import { forwardCheck } from '../support/compare.js';

@@ -2,6 +2,8 @@
 export class Heap {
   /** In order of address, and never adjacent. */
   private readonly gaps: { start: number; end: number }[] = [];
+  /** Nothing from this address on has ever been taken. */
+  untouched = 0;
 
   /** `grow` makes the range end at or past the given address, and returns where it then ends. */
   constructor(
@@ -20,6 +22,7 @@ export class Heap {
     }
     const gap = this.gaps[index];
     gap.start += size;
+    this.untouched = Math.max(this.untouched, gap.start);
     if (gap.start === gap.end) this.gaps.splice(index, 1);
     return gap.start - size;
   }

@@ -3,7 +3,7 @@ import type { Cores } from './cores.js';
 
 export type KernelFunction = (args: number, begin: number, end: number, scratch: number) => void;
 
-/** Memory that generated code can address, aligned to a cache line. Its first contents are unknown. */
+/** Memory that generated code can address, aligned to a cache line. */
 export interface Block {
   readonly address: number;
   readonly bytes: Uint8Array;
@@ -11,10 +11,14 @@ export interface Block {
   free(): void;
 }
 
+export interface NativeLinkage {
+  readonly backend: 'native';
+  readonly latch: SharedArrayBuffer;
+  readonly entrance: number;
+}
+
 /** What a worker needs to call the kernels of a machine. */
-export type Linkage =
-  | { readonly backend: 'native'; readonly latch: SharedArrayBuffer }
-  | { readonly backend: 'wasm'; readonly memory: WebAssembly.Memory };
+export type Linkage = NativeLinkage | { readonly backend: 'wasm'; readonly memory: WebAssembly.Memory };
 
 /** The part of a machine that every thread has. */
 export interface Caller {
@@ -25,7 +29,8 @@ export interface Caller {
 /** Where kernels and their memory live. Addresses are the same in every thread. */
 export interface Machine extends Caller {
   readonly linkage: Linkage;
-  allocate(bytes: number): Block;
+  /** Its contents are unknown, unless it is `cleared`, which costs nothing where the pages are new. */
+  allocate(bytes: number, cleared?: boolean): Block;
   /** The address of a caller's array, on a machine that can work on it where it lies. */
   addressOf?(array: Float32Array): number;
   /** A hint that all of a new array is about to be written, on a machine that can make that quicker. */

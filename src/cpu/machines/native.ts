@@ -2,8 +2,9 @@
 
 import { createRequire } from 'node:module';
 import { threads, untouchedBuffer } from '../host.js';
+import { entranceCode } from './entrance.js';
 import { createLatch, whileOpen } from './latch.js';
-import { ALIGNMENT, type Block, type KernelFunction, type Machine, roundUp } from './machine.js';
+import { ALIGNMENT, type Block, type Machine, type NativeLinkage, roundUp } from './machine.js';
 import { linux } from './systems/linux.js';
 import { macos } from './systems/macos.js';
 import type { Foreign, System } from './systems/system.js';
@@ -22,15 +23,25 @@ export interface NativeMachine extends Machine {
   readonly system: System;
 }
 
-/** Throws where koffi cannot be loaded. A worker passes the latch of its starter's machine. */
-export const createNativeMachine = (starterLatch?: SharedArrayBuffer): NativeMachine =>
-  starterLatch ? whileOpen(starterLatch, () => loadMachine(starterLatch)) : loadMachine();
+/** Throws where koffi cannot be loaded, or pages cannot be executable. A worker passes its starter's linkage. */
+export const createNativeMachine = (starter?: NativeLinkage): NativeMachine =>
+  starter ? whileOpen(starter.latch, () => loadMachine(starter)) : loadMachine();
 
-function loadMachine(starterLatch?: SharedArrayBuffer): NativeMachine {
+function obtain(size: number, slack: number, cleared: boolean): Uint8Array {
+  try {
+    return new Uint8Array(cleared ? new ArrayBuffer(size + slack) : untouchedBuffer(size + slack));
+  } catch (cause) {
+    const limit = size + slack > 2 ** 32 ? 'one array holds at most 4 GiB' : 'the system grants no more memory';
+    throw new RangeError(`${limit}, and this needs ${size} bytes`, { cause });
+  }
+}
+
+function loadMachine(starter?: NativeLinkage): NativeMachine {
   const koffi: Foreign = createRequire(import.meta.url)('koffi');
-  const system = systems[process.platform](koffi, starterLatch !== undefined);
+  const system = systems[process.platform](koffi, starter !== undefined);
   const { pageBytes, preferHugePages } = system;
-  const kernelType = koffi.proto('void', ['intptr_t', 'intptr_t', 'intptr_t', 'intptr_t']);
+  const entrance = starter?.entrance ?? system.mapCode(entranceCode());
+  const enter = koffi.decode(BigInt(entrance), koffi.proto('void', Array(5).fill('intptr_t')));
 
   const addressOf = (array: ArrayBufferView): number => Number(koffi.address(array));
 
@@ -42,11 +53,11 @@ function loadMachine(starterLatch?: SharedArrayBuffer): NativeMachine {
   }
 
   /** Weights are ordinary array buffers, so that the garbage collector knows their size. */
-  function allocate(size: number): Block {
+  function allocate(size: number, cleared = false): Block {
     // Huge pages are quicker to fill. Slack that is never touched takes no memory.
     const huge = preferHugePages && size >= 4 * HUGE_PAGE_BYTES;
     const alignment = huge ? HUGE_PAGE_BYTES : ALIGNMENT;
-    const whole = new Uint8Array(untouchedBuffer(size + alignment));
+    const whole = obtain(size, alignment, cleared);
     const start = addressOf(whole);
     const address = roundUp(start, alignment);
     if (huge) onPages(address, size, preferHugePages);
@@ -58,12 +69,12 @@ function loadMachine(starterLatch?: SharedArrayBuffer): NativeMachine {
     };
   }
 
-  const latch = createLatch(system, starterLatch);
-  if (starterLatch) latch.arrive();
+  const latch = createLatch(system, starter?.latch);
+  if (starter) latch.arrive();
 
   return {
     system,
-    linkage: { backend: 'native', latch: latch.memory },
+    linkage: { backend: 'native', latch: latch.memory, entrance },
     // The main thread asks as it ends, and any other as soon as it has started workers.
     awaitWorkers: (count) => (threads().isMainThread ? latch.close() : latch.waitFor(count)),
     allocate,
@@ -73,6 +84,6 @@ function loadMachine(starterLatch?: SharedArrayBuffer): NativeMachine {
     },
     cores: system.cores,
     install: ({ bytes, entry }) => system.mapCode(bytes) + entry,
-    link: (address) => koffi.decode(BigInt(address), kernelType) as KernelFunction,
+    link: (address) => (args, begin, end, scratch) => enter(args, begin, end, scratch, address),
   };
 }

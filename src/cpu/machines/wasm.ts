@@ -28,9 +28,9 @@ export const wasmCaller = (memory: WebAssembly.Memory): Caller => ({
 function largestMemory(maximum = MAX_PAGES): WebAssembly.Memory {
   try {
     return new WebAssembly.Memory({ initial: 1, maximum, shared: true });
-  } catch (error) {
-    if (maximum < LEAST_PAGES) throw error;
-    return largestMemory(maximum >> 1);
+  } catch (cause) {
+    if (maximum >= LEAST_PAGES) return largestMemory(maximum >> 1);
+    throw new RangeError('the system grants WebAssembly no memory; it sets aside up to 10 GB of addresses', { cause });
   }
 }
 
@@ -53,19 +53,22 @@ export function createWasmMachine(): Machine {
     ...wasmCaller(memory),
     linkage: { backend: 'wasm', memory },
 
-    allocate(size) {
+    allocate(size, cleared) {
+      // The collector cannot see into the heap. This buffer, whose pages are never touched, shows it the size.
+      const ballast = untouchedBuffer(Math.min(size, MOST_BALLAST_BYTES));
       const held = roundUp(size + 1, ALIGNMENT);
+      const { untouched } = heap;
       const address = heap.take(held);
       const give = giver(address, held);
       const block: Block & { ballast: ArrayBuffer } = {
         address,
         bytes: new Uint8Array(memory.buffer, address, size),
-        // The collector cannot see into the heap. This buffer, whose pages are never touched, shows it the size.
-        ballast: untouchedBuffer(Math.min(size, MOST_BALLAST_BYTES)),
+        ballast,
         free() {
-          if (dropped.unregister(this)) give();
+          if (dropped.unregister(block)) give();
         },
       };
+      if (cleared && address < untouched) block.bytes.fill(0, 0, untouched - address);
       dropped.register(block, give, block);
       return block;
     },

@@ -68,9 +68,7 @@ export class Pool {
     this.failure ??= `worker threads could not start: ${error instanceof Error ? error.message : error}`;
   }
 
-  private readonly settle = (): void => {
-    if (!this.failure) this.machine.awaitWorkers?.(this.workers.length);
-  };
+  private readonly settle = (): void => this.machine.awaitWorkers?.(this.workers.length);
 
   /** The most threads that a call can have. */
   get capacity(): number {

@@ -1,7 +1,7 @@
 import { once } from '../once.js';
 import type * as Node from './threads.js';
 
-/** worker.browser.ts, which the build writes in. As a file, it would need a bundler's help and the page's origin. */
+/** swiglu-worker.browser.ts, which the build writes in. A file would need a bundler's help and the page's origin. */
 declare const WORKER_SCRIPT: string;
 
 const scriptUrl = once(() => URL.createObjectURL(new Blob([WORKER_SCRIPT], { type: 'text/javascript' })));

@@ -1,10 +1,11 @@
 /** How the system starts the pool's workers. */
 
 import { threads } from '../host.js';
+import { addressSpaceLeft } from '../limits.js';
 import type { WorkerSetup } from './serve.js';
 
 export interface Thread {
-  /** Whether the process must wait for it. At first it need not. */
+  /** The process waits for it while more callers have said true than false. */
   keepAlive(needed: boolean): void;
 }
 
@@ -12,6 +13,9 @@ export interface Listeners {
   message(message: unknown): void;
   error(error: unknown): void;
 }
+
+/** A worker sets aside about 200 MB of addresses as it starts, and V8 aborts the process if it cannot. */
+const WORKER_ADDRESS_BYTES = 384 << 20;
 
 /** Why no worker can start, where that is known without trying. */
 export const threadsRefused = (): string | undefined => undefined;
@@ -24,10 +28,27 @@ export function startThread(workerData: WorkerSetup, { message, error }: Listene
   if ('Deno' in globalThis && workerData.linkage.backend === 'native' && !threads().isMainThread) {
     throw new Error("Deno frees a terminated worker's memory before it stops the threads that the worker started");
   }
+  // The earlier workers may not have taken theirs yet.
+  if (addressSpaceLeft() < workerData.thread * WORKER_ADDRESS_BYTES) {
+    throw new Error('the limit on address space (ulimit -v) leaves too little for another');
+  }
+  // A bundle that took in this module may lie beside a worker.js of its own.
+  const entry = new URL('./swiglu-worker.js', import.meta.url);
   // The process's own flags, such as --input-type or a preloaded agent, are not for our threads.
-  const worker = new (threads().Worker)(new URL('./worker.js', import.meta.url), { workerData, execArgv: [] });
-  worker.on('error', error).on('message', message).unref();
-  return { keepAlive: (needed) => (needed ? worker.ref() : worker.unref()) };
+  const worker = new (threads().Worker)(entry, { workerData, execArgv: [] });
+  worker.on('error', (thrown: NodeJS.ErrnoException) => {
+    const isMissing = /MODULE_NOT_FOUND/.test(`${thrown.code}`);
+    error(isMissing ? `${thrown.message.split('\n')[0]}; keep swiglu out of your bundle` : thrown);
+  });
+  worker.on('message', message).unref();
+  let needs = 0;
+  return {
+    keepAlive(needed) {
+      needs += needed ? 1 : -1;
+      if (needs > 0) worker.ref();
+      else worker.unref();
+    },
+  };
 }
 
 /** Has `settle` called, at least once, before this thread can end and stop the workers that it has just started. */

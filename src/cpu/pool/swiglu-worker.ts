@@ -6,5 +6,5 @@ import { wasmCaller } from '../machines/wasm.js';
 import { serve, type WorkerSetup } from './serve.js';
 
 const { linkage } = workerData as WorkerSetup;
-const caller = linkage.backend === 'wasm' ? wasmCaller(linkage.memory) : createNativeMachine(linkage.latch);
+const caller = linkage.backend === 'wasm' ? wasmCaller(linkage.memory) : createNativeMachine(linkage);
 serve(workerData, caller, (message) => parentPort?.postMessage(message));
