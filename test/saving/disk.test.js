@@ -7,6 +7,7 @@ import {
   readFileSync,
   statSync,
   symlinkSync,
+  utimesSync,
   writeFileSync,
 } from 'node:fs';
 import { join } from 'node:path';
@@ -108,11 +109,13 @@ describe('what is replaced', () => {
     }
   });
 
-  test.runIf(isPosix)('a private file stays private', async () => {
+  test.runIf(isPosix)('a private file stays private, and a shared one shared', async () => {
     const { path } = await earlierSave();
-    chmodSync(path, 0o600);
-    await saveFFN(wide, path);
-    expect(statSync(path).mode & 0o777).toBe(0o600);
+    for (const mode of [0o600, 0o666]) {
+      chmodSync(path, mode);
+      await saveFFN(wide, path);
+      expect(statSync(path).mode & 0o777).toBe(mode);
+    }
   });
 });
 
@@ -128,9 +131,9 @@ describe('the old file outlasts', () => {
     expect(readdirSync(folder)).toEqual(['layer.safetensors']);
   });
 
-  test.runIf(isPosix)('a disk that takes no more', async () => {
+  test.runIf(isPosix).each(['layer', 'optimizer'])('a disk that takes no more of a %s', async (kind) => {
     const { folder, path } = await earlierSave();
-    const limited = ['-c', 'ulimit -f 2000 && exec "$@"', 'sh', process.execPath, ...program({ path })];
+    const limited = ['-c', 'ulimit -f 2000 && exec "$@"', 'sh', process.execPath, ...program({ path, kind })];
     expect(outputOf(spawn('sh', limited))).toBe('EFBIG\n');
     expect(await widthIn(path)).toBe(4);
     expect(readdirSync(folder)).toEqual(['layer.safetensors']);
@@ -144,6 +147,16 @@ describe('the old file outlasts', () => {
   });
 });
 
+test("a save removes what a killed one left an hour ago, and nothing of anyone else's", async () => {
+  const [abandoned, recent] = ['0123abcd', '4567cdef'].map((suffix) => `layer.safetensors.${suffix}.partial`);
+  const others = ['other.safetensors.0123abcd.partial', 'layer.safetensors.partial'];
+  const folder = folderWith(Object.fromEntries([abandoned, recent, ...others].map((name) => [name, 'bytes'])));
+  const longAgo = new Date(Date.now() - 3_700_000);
+  for (const name of [abandoned, ...others]) utimesSync(join(folder, name), longAgo, longAgo);
+  await saveFFN(narrow, join(folder, 'layer.safetensors'));
+  expect(readdirSync(folder).sort()).toEqual(['layer.safetensors', recent, ...others].sort());
+});
+
 test('saves to one path at the same time leave one of them whole', async () => {
   const { folder, path } = await earlierSave();
   await Promise.all([narrow, wide, narrow, wide].map((layer) => saveFFN(layer, path)));
@@ -155,6 +168,7 @@ test.each([
   [undefined, {}, /path must be a file's path or a file: URL, got undefined/],
   ['', {}, /path must be/],
   [new URL('data:,'), {}, /path must be/],
+  ['layer.gguf', {}, /must not end in .gguf, since the file is safetensors/],
   ['unused', { overwrite: 'yes' }, /overwrite must be a boolean/],
 ])('the path %s with %j is refused', async (path, options, message) => {
   await expect(saveFFN(narrow, path, options)).rejects.toThrow(message);

@@ -1,10 +1,11 @@
-// Saves a layer of 12 MB, and prints why that failed. With `killed`, it dies once the writing has begun.
+// Saves a layer of 12 MB, or its optimiser, and prints why that failed. With `killed`, it dies once the writing has begun.
 
 import { readdirSync, statSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { createFFN, saveFFN } from '../../../dist/index.js';
+import { AdamW, saveOptimizer } from '../../../dist/train/index.js';
 
-const { path, killed } = JSON.parse(process.argv[2]);
+const { path, kind, killed } = JSON.parse(process.argv[2]);
 const layer = await createFFN({ dModel: 512, dHidden: 2048, threads: 1 });
 
 function dieOnceBegun() {
@@ -14,4 +15,6 @@ function dieOnceBegun() {
 }
 
 if (killed) dieOnceBegun();
-await saveFFN(layer, path).catch(({ code }) => console.log(code));
+const saving =
+  kind === 'optimizer' ? saveOptimizer(new AdamW([layer]), path, { overwrite: true }) : saveFFN(layer, path);
+await saving.catch(({ code }) => console.log(code));
