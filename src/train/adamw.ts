@@ -7,16 +7,9 @@ import { checkKeys, describe } from '../layers/check.js';
 import { internalsOf } from '../layers/dense.js';
 import type { FFN, Optimizer } from '../layers/types.js';
 import type { Training } from '../layers/vjp.js';
-import { type LayerState, Member } from './member.js';
+import { Member } from './member.js';
 import { type AdamWOptions, type Settings, type StepOptions, settingsOf, stepOptionsOf } from './options.js';
-
-export type { LayerState };
-
-/** All that a run needs to go on with the same bits. Gradients that await a step are not part of it. */
-export interface AdamWState {
-  options: Settings;
-  layers: LayerState[];
-}
+import type { AdamWState, LayerState } from './types.js';
 
 function trainingsOf(layers: readonly FFN[]): Training[] {
   if (!Array.isArray(layers) || layers.length === 0) {
@@ -36,6 +29,18 @@ function trainingsOf(layers: readonly FFN[]): Training[] {
   });
 }
 
+/** All or none, so that a caller who is short of memory gets back what was taken. */
+function membersOf(trainings: readonly Training[]): Member[] {
+  const members: Member[] = [];
+  try {
+    for (const training of trainings) members.push(new Member(training));
+    return members;
+  } catch (error) {
+    for (const { moments } of members) moments.free();
+    throw error;
+  }
+}
+
 /** AdamW as PyTorch defines it. Weights of 16 bits get float32 masters, from which each step rounds them. */
 export class AdamW implements Optimizer, Disposable {
   #settings: Settings;
@@ -43,7 +48,7 @@ export class AdamW implements Optimizer, Disposable {
 
   constructor(layers: readonly FFN[], options: AdamWOptions = {}) {
     this.#settings = settingsOf(options);
-    this.#members = trainingsOf(layers).map((training) => new Member(training));
+    this.#members = membersOf(trainingsOf(layers));
     for (const { training, accumulator } of this.#members) training.accumulators.set(this, accumulator);
   }
 
@@ -127,12 +132,12 @@ export class AdamW implements Optimizer, Disposable {
       const got = Array.isArray(layers) ? layers.length : describe(layers);
       throw new RangeError(`state.layers must have one entry for each of the ${length} layers, got ${got}`);
     }
-    const restorers = this.#live().map((member, i) => member.restorer(`state.layers[${i}]`, layers[i]));
+    const checked = this.#live().map((member, i) => member.checkState(`state.layers[${i}]`, layers[i]));
     return this.#exclusively(true, async (members) => {
       const spares = members.map(({ moments }) => new LinearSet(moments.engine));
       try {
         const commits: (() => void)[] = [];
-        for (const [i, pack] of restorers.entries()) commits.push(await pack(spares[i]));
+        for (const [i, member] of members.entries()) commits.push(await member.stage(checked[i], spares[i]));
         for (const commit of commits) commit();
         this.#settings = settings;
       } finally {

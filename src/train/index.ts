@@ -1,3 +1,4 @@
-export { AdamW, type AdamWState, type LayerState } from './adamw.js';
+export { AdamW } from './adamw.js';
 export type { AdamWOptions, StepOptions } from './options.js';
 export { loadOptimizer, saveOptimizer, serializeOptimizer } from './state.js';
+export type { AdamWState, LayerState } from './types.js';

@@ -5,25 +5,48 @@ import { type Linear, type LinearSet, widenedLinear } from '../cpu/linear.js';
 import { type ArrayName, type Hyperparameters, MOMENT_ARRAYS, Moments, parametersOf } from '../cpu/moments.js';
 import type { Program } from '../cpu/pool/program.js';
 import { Accumulator, type Companion } from '../cpu/sinks.js';
-import { mapProjections, type Projections, partsOf, type StoredProjections } from '../formats/stored.js';
+import {
+  mapProjections,
+  type Projections,
+  partsOf,
+  type StoredLinear,
+  type StoredProjections,
+} from '../formats/stored.js';
 import { checkInteger, checkKeys } from '../layers/check.js';
 import type { Weights } from '../layers/types.js';
 import type { Training } from '../layers/vjp.js';
 import { givenProjections, readWeights } from '../layers/weights.js';
+import type { LayerState } from './types.js';
 
-/** What AdamW knows of one layer. Matrices are [out, in]. */
-export interface LayerState {
-  steps: number;
-  /** The weights before they are rounded to the layer's type. */
-  master: Weights;
-  mean: Weights;
-  variance: Weights;
+interface CheckedState {
+  readonly steps: number;
+  readonly arrays: readonly [ArrayName, StoredProjections][];
 }
 
-const shapesOf = (projections: Projections<[rows: number, columns: number, bias: unknown]>): string =>
+/** A step would take the root of a negative one. NaN may be what a run that diverged really held. */
+export function checkVariance(name: string, values: Float32Array): void {
+  for (let i = 0; i < values.length; i++) {
+    if (values[i] < 0) throw new RangeError(`${name} must have no value below 0, got ${values[i]}`);
+  }
+}
+
+/** A matrix is checked a band at a time, as it is packed. */
+function asVariance(name: string, { weight, bias }: StoredLinear): StoredLinear {
+  if (bias) checkVariance(`${name}Bias`, bias);
+  async function read(first: number, count: number, into: Uint8Array): Promise<void> {
+    await weight.read(first, count, into);
+    checkVariance(name, new Float32Array(into.buffer, into.byteOffset, into.length / 4));
+  }
+  return { weight: { ...weight, read }, bias };
+}
+
+const describeShapes = (projections: Projections<[rows: number, columns: number, bias: unknown]>): string =>
   partsOf(projections)
     .map(([part, [rows, columns, bias]]) => `${part} ${rows} × ${columns}${bias ? ' with a bias' : ''}`)
     .join(', ');
+
+export const shapesOf = (stored: StoredProjections): string =>
+  describeShapes(mapProjections(stored, ({ weight, bias }) => [weight.rows, weight.columns, bias]));
 
 export class Member {
   steps = 0;
@@ -78,37 +101,41 @@ export class Member {
     };
   }
 
-  /** Checks a state at once. What it returns packs the state aside, and what that returns puts it in place. */
-  restorer(name: string, state: LayerState): (spare: LinearSet) => Promise<() => void> {
+  checkState(name: string, state: LayerState): CheckedState {
     const { block } = this.training.trainer();
     checkKeys(name, state, ['steps', ...MOMENT_ARRAYS]);
     const { steps } = state;
     checkInteger(`${name}.steps`, steps ?? null, 0, Number.MAX_SAFE_INTEGER);
-    const expected = shapesOf(mapProjections(block, ({ outputs, inputs, bias }) => [outputs, inputs, bias]));
-    const given = MOMENT_ARRAYS.map((array): [ArrayName, StoredProjections] => {
+    const expected = describeShapes(mapProjections(block, ({ outputs, inputs, bias }) => [outputs, inputs, bias]));
+    const arrays = MOMENT_ARRAYS.map((array): [ArrayName, StoredProjections] => {
       const stored = givenProjections(`${name}.${array}`, state[array]);
-      const got = shapesOf(mapProjections(stored, ({ weight, bias }) => [weight.rows, weight.columns, bias]));
+      const got = shapesOf(stored);
       if (got !== expected)
         throw new RangeError(`${name}.${array} must have ${expected}, as its layer does, got ${got}`);
-      return [array, stored];
+      if (array !== 'variance') return [array, stored];
+      return [array, mapProjections(stored, (linear, part) => asVariance(`${name}.variance.${part}`, linear))];
     });
-    return async (spare) => {
-      const copies: [to: Companion, from: Companion][] = [];
-      for (const [array, stored] of given) {
-        for (const [part, linear] of partsOf(stored)) {
-          copies.push([this.companion(array, block[part] as Linear), await spare.add(linear, {})]);
-        }
+    return { steps, arrays };
+  }
+
+  /** Packs a state aside, which may fail. What it returns puts the state in place. */
+  async stage({ steps, arrays }: CheckedState, spare: LinearSet): Promise<() => void> {
+    const { block } = this.training.trainer();
+    const copies: [to: Companion, from: Companion][] = [];
+    for (const [array, stored] of arrays) {
+      for (const [part, linear] of partsOf(stored)) {
+        copies.push([this.companion(array, block[part] as Linear), await spare.add(linear, {})]);
       }
-      return () => {
-        for (const [to, from] of copies) {
-          to.block.bytes.set(from.block.bytes);
-          if (from.bias) to.bias?.bytes.set(from.bias.bytes);
-        }
-        this.moments.copy('weights');
-        this.steps = steps;
-        this.version = ++this.training.version;
-        this.accumulator.state = 'empty';
-      };
+    }
+    return () => {
+      for (const [to, from] of copies) {
+        to.block.bytes.set(from.block.bytes);
+        if (from.bias) to.bias?.bytes.set(from.bias.bytes);
+      }
+      this.moments.copy('weights');
+      this.steps = steps;
+      this.version = ++this.training.version;
+      this.accumulator.state = 'empty';
     };
   }
 }

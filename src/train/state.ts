@@ -11,10 +11,13 @@ import { gather, type OutputFile, type OutputTensor, safetensorsFile } from '../
 import type { Source } from '../checkpoint/sources/locate.js';
 import { MOMENT_ARRAYS } from '../cpu/moments.js';
 import { checkKeys, describe } from '../layers/check.js';
-import type { FFN } from '../layers/types.js';
+import type { FFN, Tensor } from '../layers/types.js';
+import { givenProjections } from '../layers/weights.js';
 import { fileWriter, type OverwriteOptions } from '../save.js';
-import { AdamW, type AdamWState, type LayerState } from './adamw.js';
+import { AdamW } from './adamw.js';
+import { checkVariance, shapesOf } from './member.js';
 import { type AdamWOptions, type Settings, settingsOf } from './options.js';
+import type { AdamWState, LayerState } from './types.js';
 
 const PARTS = ['gate', 'up', 'down', 'gateBias', 'upBias', 'downBias'] as const;
 
@@ -22,9 +25,11 @@ const PARTS = ['gate', 'up', 'down', 'gateBias', 'upBias', 'downBias'] as const;
 const placesIn = (layers: readonly LayerState[]) =>
   layers.flatMap((layer, index) =>
     MOMENT_ARRAYS.flatMap((role) =>
-      PARTS.map((part) => ({ name: `layers.${index}.${role}.${part}`, of: layer[role], part })),
+      PARTS.map((part) => ({ name: `layers.${index}.${role}.${part}`, of: layer[role], role, part })),
     ),
   );
+
+const asTensor = (held: Tensor | Float32Array): Tensor => ('dims' in held ? held : { data: held, dims: [held.length] });
 
 async function optimizerFile(optimizer: AdamW): Promise<OutputFile> {
   if (!(optimizer instanceof AdamW)) throw new TypeError(`optimizer must be an AdamW, got ${describe(optimizer)}`);
@@ -32,7 +37,7 @@ async function optimizerFile(optimizer: AdamW): Promise<OutputFile> {
   const tensors = placesIn(layers).flatMap(({ name, of, part }): OutputTensor[] => {
     const held = of[part];
     if (!held) return [];
-    const { data, dims } = 'dims' in held ? held : { data: held, dims: [held.length] };
+    const { data, dims } = asTensor(held);
     return [{ name, type: 'f32', shape: dims, runs: () => [data] }];
   });
   return safetensorsFile(tensors, { kind: 'optimizer', options, steps: layers.map(({ steps }) => steps) });
@@ -70,19 +75,36 @@ function readNote({ label, note }: Checkpoint): { options: Settings; steps: numb
   }
 }
 
-/** `restore` then holds the tensors to the layers' shapes. */
+/** That a layer's arrays are each a whole block, of one shape. */
+function checkAlike(name: string, layer: LayerState): void {
+  const [master, ...moments] = MOMENT_ARRAYS.map((role) => shapesOf(givenProjections(`${name}.${role}`, layer[role])));
+  const other = moments.find((shapes) => shapes !== master);
+  if (other) throw new RangeError(`${name} has master weights of ${master}, and a moment of ${other}`);
+}
+
+/** A fault that the file shows by itself is found here. `restore` then holds the tensors to the layers' shapes. */
 async function readState(checkpoint: Checkpoint, layerCount: number, signal?: AbortSignal): Promise<AdamWState> {
   const { options, steps } = readNote(checkpoint);
   if (steps.length !== layerCount) {
     throw new RangeError(`layers must be the ${steps.length} that the optimiser was saved with, got ${layerCount}`);
   }
   const layers = steps.map((count) => ({ steps: count, master: {}, mean: {}, variance: {} }) as LayerState);
+  const places = new Map(placesIn(layers).map((place) => [place.name, place]));
+  const corrupt = (fault: string): CheckpointError => new CheckpointError(`${checkpoint.label} is corrupt: ${fault}`);
   const { read } = watchReads([], signal);
-  for (const { name, of, part } of placesIn(layers)) {
-    const [entry] = await checkpoint.entries([name]);
-    if (!entry) continue;
+  for (const entry of await checkpoint.entries(checkpoint.names)) {
+    const place = places.get(entry.name);
+    if (!place) throw corrupt(`an optimiser has no tensor named ${quote(entry.name)}`);
     const data = await readFloats(read, entry);
-    Object.assign(of, { [part]: entry.shape.length === 1 ? data : { data, dims: entry.shape } });
+    Object.assign(place.of, { [place.part]: entry.shape.length === 1 ? data : { data, dims: entry.shape } });
+  }
+  try {
+    for (const [index, layer] of layers.entries()) checkAlike(`layers.${index}`, layer);
+    for (const { name, role, of, part } of places.values()) {
+      if (role === 'variance' && of[part]) checkVariance(name, asTensor(of[part]).data);
+    }
+  } catch (error) {
+    throw corrupt((error as Error).message);
   }
   return { options, layers };
 }

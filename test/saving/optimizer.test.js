@@ -3,12 +3,12 @@ import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { CheckpointError, createFFN, loadFFN, saveFFN, serializeFFN } from '../../dist/index.js';
 import { AdamW, loadOptimizer, saveOptimizer, serializeOptimizer } from '../../dist/train/index.js';
-import { fixture, folderWith } from '../checkpoint/files.js';
+import { fixture, folderWith, withHeader } from '../checkpoint/files.js';
 import { fromRoot } from '../support/process.js';
 import { randomValues, randomWeights } from '../support/random.js';
 import { onEachBackend } from '../support/targets.js';
 import { accumulate } from '../support/training.js';
-import { withNote } from './files.js';
+import { parse, withNote } from './files.js';
 
 const OPTIONS = { lr: 0.01, betas: [0.8, 0.9], eps: 1e-6, weightDecay: 0.2, clipNorm: 0.1 };
 const BLOCKS = [
@@ -86,6 +86,20 @@ test('an optimiser replaces only an optimiser, unless told to', async () => {
 const block = { dModel: 4, dHidden: 6, bias: true };
 const same = (bytes) => bytes;
 
+const renaming = (from, to) => (bytes) => {
+  const { metadata, entries, data } = parse(bytes);
+  const renamed = Object.entries(entries).map(([name, entry]) => [name.replace(from, to), entry]);
+  return withHeader({ __metadata__: metadata, ...Object.fromEntries(renamed) }, data);
+};
+
+function withNegativeVariance(bytes) {
+  const file = Buffer.from(bytes);
+  file.writeFloatLE(-1, parse(bytes).tensors['layers.0.variance.up'].start + 8);
+  return file;
+}
+
+const swapUpAndDown = (_, part) => `mean.${part === 'up' ? 'down' : 'up'}`;
+
 test.each([
   ['more layers', [block, block], same, RangeError, /must be the 1 that the optimiser was saved with, got 2/],
   ['another width', [{ ...block, dHidden: 7 }], same, RangeError, /must have gate 7 × 4.* got gate 6 × 4/],
@@ -94,6 +108,9 @@ test.each([
   ['a model', [block], () => fixture('llama'), CheckpointError, /holds a checkpoint, not an optimiser/],
   ['a cut-off file', [block], (bytes) => bytes.subarray(0, -4), CheckpointError, /cut off/],
   ['a later version', [block], (bytes) => withNote(bytes, { version: 2 }), CheckpointError, /format version 2/],
+  ['a renamed tensor', [block], renaming(/gate$/, 'w1'), CheckpointError, /no tensor named 'layers.0.master.w1'/],
+  ['swapped tensors', [block], renaming(/mean.(up|down)/, swapUpAndDown), CheckpointError, /a moment of .*up 4 × 6/],
+  ['a negative variance', [block], withNegativeVariance, CheckpointError, /variance.up must have no value below 0/],
   ['bad steps', [block], (bytes) => withNote(bytes, { steps: [-1] }), CheckpointError, /steps must be/],
   ['bad options', [block], (bytes) => withNote(bytes, { options: { lr: -1 } }), CheckpointError, /lr must be/],
 ])('loading is refused, and no weight changes: %s', async (_, blocks, sourceOf, type, message) => {

@@ -62,6 +62,30 @@ test('a state that does not fit changes nothing', async () => {
   expect(await optimizer.state()).toEqual(before);
 });
 
+test.each(['down', 'upBias'])('a negative variance of %s is refused, and changes nothing', async (part) => {
+  const optimizer = new AdamW([await small({ bias: true })]);
+  const before = await optimizer.state();
+  const state = await new AdamW([await small({ bias: true, seed: 1 })]).state();
+  const { [part]: variance } = state.layers[0].variance;
+  (variance.data ?? variance).fill(-0.5, -1);
+  await expect(optimizer.restore(state)).rejects.toThrow(`variance.${part} must have no value below 0, got -0.5`);
+  expect(await optimizer.state()).toEqual(before);
+});
+
+onEachBackend(
+  "a new optimiser's moments are zeros, in memory that another has used",
+  async (target) => {
+    const layer = await target.createFFN({ dModel: 32 });
+    const used = new AdamW([layer]);
+    layer.vjpSync(x).backward(dy, { into: used });
+    used.stepSync();
+    used.dispose();
+    const [{ mean, variance }] = (await new AdamW([layer]).state()).layers;
+    for (const { data } of [mean, variance].flatMap(Object.values)) expect(data.some(Boolean)).toBe(false);
+  },
+  [1],
+);
+
 onEachBackend('backward needs the weights of its forward pass, and nothing of the caller', async (target) => {
   const layer = await target.createFFN({ dModel: 32 });
   const optimizer = new AdamW([layer]);
