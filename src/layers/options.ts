@@ -44,13 +44,14 @@ export const GATE_KEYS = ['variant', 'beta', 'limit'] as const;
 export const RUN_KEYS = ['dtype', 'compute', 'backend', 'threads'] as const;
 export const DENSE_RUN_KEYS = [...RUN_KEYS, 'device'] as const;
 
-const MAX_THREADS = 4096;
+/** More than any machine has. Above what the pool holds, the rest go unused. */
+const MOST_THREADS_ASKED = 4096;
 
 export function checkRunOptions({ dtype, compute, backend, threads }: RunOptions): void {
   checkChoice('dtype', dtype, DTYPES);
   checkChoice('compute', compute, COMPUTES);
   checkChoice('backend', backend, BACKENDS);
-  checkInteger('threads', threads, 1, MAX_THREADS);
+  checkInteger('threads', threads, 1, MOST_THREADS_ASKED);
 }
 
 export function checkDenseRunOptions({ backend, device, ...rest }: DenseRunOptions): void {

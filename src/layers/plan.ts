@@ -3,7 +3,7 @@
 import { rowBytes, type TypeName } from '../formats/types.js';
 import { checkChoice, checkInteger, checkKeys } from './check.js';
 import { DTYPES, type RunOptions } from './options.js';
-import { type HiddenWidthOptions, hiddenWidth, MAX_WIDTH } from './sizing.js';
+import { type HiddenWidthOptions, hiddenWidth, MAX_WIDTH, PLAIN_EXPANSION } from './sizing.js';
 
 export interface PlanOptions extends HiddenWidthOptions, Pick<RunOptions, 'dtype'> {
   /** Default: `hiddenWidth(dModel, { multipleOf, multiplier })`. */
@@ -33,7 +33,6 @@ export interface Plan {
   readonly notes: readonly PlanNote[];
 }
 
-const PLAIN_EXPANSION = 4;
 /** Above the 131% of Llama 3 and Mistral, which scale the cut width on purpose. */
 const NOTABLE_EXCESS = 4 / 3;
 /** 128 bytes of 16-bit values: the alignment at which tensor cores reach their full speed. */

@@ -1,8 +1,12 @@
-import { checkInteger, checkKeys, checkPositive } from './check.js';
+import { checkInteger, checkKeys, checkNumber } from './check.js';
 
 /** Twenty times the widest published layer. */
 export const MAX_WIDTH = 1 << 20;
 export const MAX_EXPERTS = 4096;
+/** A plain block's hidden width, over dModel. */
+export const PLAIN_EXPANSION = 4;
+/** Published ones are under 2. This keeps every count of bytes an exact integer. */
+const MAX_MULTIPLIER = 100;
 
 export interface HiddenWidthOptions {
   multipleOf?: number;
@@ -16,7 +20,7 @@ export function hiddenWidth(dModel: number, options: HiddenWidthOptions = {}): n
   const { multipleOf = 1, multiplier = 1 } = options;
   checkInteger('dModel', dModel ?? null, 1, MAX_WIDTH);
   checkInteger('multipleOf', multipleOf, 1, MAX_WIDTH);
-  checkPositive('multiplier', multiplier);
+  checkNumber('multiplier', multiplier, `above 0 and at most ${MAX_MULTIPLIER}`, (n) => n > 0 && n <= MAX_MULTIPLIER);
   const width = Math.floor(multiplier * Math.floor((8 * dModel) / 3));
   return multipleOf * Math.max(1, Math.ceil(width / multipleOf));
 }

@@ -21,6 +21,7 @@ test.each([
   [[], TypeError, /dModel/],
   [[0, { dHidden: 8 }], RangeError, /dModel.*got 0/],
   [[8, { dHidden: 1.5 }], RangeError, /dHidden.*got 1\.5/],
+  [[8, { multiplier: 1e30 }], RangeError, /multiplier must be above 0 and at most 100/],
   [[8, { dHidden: 8, multiplier: 2 }], TypeError, /do not apply/],
   [[8, { dtype: 'q4_k' }], TypeError, /dtype.*got "q4_k"/],
   [[8, { hidden: 8 }], TypeError, /unknown key "hidden"/],
