@@ -73,6 +73,11 @@ describe.skipIf(process.platform === 'win32')('on macOS', () => {
     expect(['dotprod', 'i8mm', 'bf16'].map(standIns({ sysctls }).start().hasArmFeature)).toEqual([true, false, false]);
   });
 
+  test('BF16, which is slower than float32 there, is left unused', () => {
+    const system = standIns({ sysctls: { 'hw.optional.arm.FEAT_BF16': 1 } }).start();
+    expect(system.hasArmFeature('bf16')).toBe(false);
+  });
+
   test("a worker posts the semaphore that its starter's words name", () => {
     const { calls, start } = standIns({});
     const words = new BigUint64Array(4);

@@ -1,6 +1,7 @@
+import type { ArmFeature } from '../../../compiler/targets/arm64/index.js';
 import { linuxCores } from '../cores.js';
 import { posixPages } from './posix.js';
-import type { ArmFeature, Foreign, System } from './system.js';
+import type { Foreign, System } from './system.js';
 
 const MAP_ANONYMOUS = 0x20;
 const MADV_DONTNEED = 4;
@@ -26,27 +27,29 @@ export function linux(koffi: Foreign): System {
     discardAdvice: MADV_DONTNEED,
     flush: process.arch === 'arm64' ? armFlush(koffi) : undefined,
   });
+  const initialize = libc.func('int sem_init(void *, int, uint32_t)');
+  const post = libc.func('int sem_post(void *)');
+  const waitUntil = libc.func('int sem_timedwait(void *, const void *)');
+  const auxiliaryValue = libc.func('uint64_t getauxval(uint64_t)');
   return {
     ...pages,
     preferHugePages: (address, bytes) => advise(address, bytes, MADV_HUGEPAGE),
     cores: linuxCores(libc),
 
     semaphore(words, fresh) {
-      if (fresh) libc.func('int sem_init(void *, int, uint32_t)')(words, 0, 0);
-      const post = libc.func('int sem_post(void *)');
+      if (fresh) initialize(words, 0, 0);
       return {
         post: () => post(words),
         wait(milliseconds) {
           const until = BigInt(Date.now() + milliseconds);
-          const deadline = BigInt64Array.of(until / 1000n, (until % 1000n) * 1_000_000n);
-          libc.func('int sem_timedwait(void *, const void *)')(words, deadline);
+          waitUntil(words, BigInt64Array.of(until / 1000n, (until % 1000n) * 1_000_000n));
         },
       };
     },
 
     hasArmFeature(feature) {
       const [entry, bit] = ARM_FEATURES[feature];
-      return ((BigInt(libc.func('uint64_t getauxval(uint64_t)')(entry)) >> bit) & 1n) === 1n;
+      return ((BigInt(auxiliaryValue(entry)) >> bit) & 1n) === 1n;
     },
   };
 }

@@ -4,8 +4,9 @@
  */
 
 import { release } from 'node:os';
+import type { ArmFeature } from '../../../compiler/targets/arm64/index.js';
 import { posixPages } from './posix.js';
-import type { ArmFeature, Foreign, Library, System } from './system.js';
+import type { Foreign, Library, System } from './system.js';
 
 const MAP_ANON = 0x1000;
 const MADV_FREE = 5;
@@ -22,10 +23,10 @@ const ENTITLEMENTS = [
   'com.apple.security.cs.disable-executable-page-protection',
 ];
 
-const ARM_FEATURES: Record<ArmFeature, string> = {
+/** BF16 is never asked for: Apple's cores run its dot product at about half the rate of float32. */
+const ARM_FEATURES: Record<Exclude<ArmFeature, 'bf16'>, string> = {
   dotprod: 'hw.optional.arm.FEAT_DotProd',
   i8mm: 'hw.optional.arm.FEAT_I8MM',
-  bf16: 'hw.optional.arm.FEAT_BF16',
 };
 
 /** If the flags cannot be read, the program is taken to be hardened. */
@@ -59,29 +60,29 @@ export function macos(koffi: Foreign, isWorker: boolean): System {
     throw new Error(`this program is hardened, and lacks the entitlement ${ENTITLEMENTS[0]}`);
   }
   const flush = libc.func('void sys_icache_invalidate(intptr_t, size_t)');
+  const sysctl = libc.func('int sysctlbyname(const char *, void *, void *, void *, size_t)');
+  const createSemaphore = libc.func('uintptr_t dispatch_semaphore_create(intptr_t)');
+  const post = libc.func('intptr_t dispatch_semaphore_signal(uintptr_t)');
+  const waitUntil = libc.func('intptr_t dispatch_semaphore_wait(uintptr_t, uint64_t)');
+  const timeAfter = libc.func('uint64_t dispatch_time(uint64_t, int64_t)');
 
   function sysctlFlag(name: string): boolean {
     const [value, size] = [new Int32Array(1), BigUint64Array.of(4n)];
-    const sysctl = libc.func('int sysctlbyname(const char *, void *, void *, void *, size_t)');
     return sysctl(name, value, size, null, 0) === 0 && value[0] !== 0;
   }
 
   return {
     ...posixPages(koffi, libc, { mapAnonymous: MAP_ANON, discardAdvice: MADV_FREE, flush }),
-    hasArmFeature: (feature) => sysctlFlag(ARM_FEATURES[feature]),
+    hasArmFeature: (feature) => feature !== 'bf16' && sysctlFlag(ARM_FEATURES[feature]),
     avx512OnDemand: () =>
       Number.parseInt(release(), 10) >= FIRST_DARWIN_FOR_AVX512 && sysctlFlag('hw.optional.avx512f'),
 
     // macOS has no unnamed POSIX semaphores.
     semaphore(words, fresh) {
-      if (fresh) words[0] = BigInt(libc.func('uintptr_t dispatch_semaphore_create(intptr_t)')(0));
-      const post = libc.func('intptr_t dispatch_semaphore_signal(uintptr_t)');
+      if (fresh) words[0] = BigInt(createSemaphore(0));
       return {
         post: () => post(words[0]),
-        wait(milliseconds) {
-          const until = libc.func('uint64_t dispatch_time(uint64_t, int64_t)')(DISPATCH_TIME_NOW, 1e6 * milliseconds);
-          libc.func('intptr_t dispatch_semaphore_wait(uintptr_t, uint64_t)')(words[0], until);
-        },
+        wait: (milliseconds) => waitUntil(words[0], timeAfter(DISPATCH_TIME_NOW, 1e6 * milliseconds)),
       };
     },
   };

@@ -1,12 +1,11 @@
 import type Koffi from 'koffi';
+import type { ArmFeature } from '../../../compiler/targets/arm64/index.js';
 import type { Cores } from '../cores.js';
 
 export type Foreign = typeof Koffi;
 export type Library = ReturnType<Foreign['load']>;
 
-export type ArmFeature = 'dotprod' | 'i8mm' | 'bf16';
-
-export interface Semaphore {
+interface Semaphore {
   post(): void;
   /** One system call, which returns after a post or after this long. */
   wait(milliseconds: number): void;
@@ -14,7 +13,10 @@ export interface Semaphore {
 
 export const SEMAPHORE_BYTES = 32;
 
-/** What native code needs from an operating system. */
+/**
+ * What native code needs from an operating system. All its functions are bound as it is made: koffi aborts the process
+ * if a thread is terminated while it binds one.
+ */
 export interface System {
   readonly pageBytes: number;
   /** Copies code to new pages, and only then makes them executable. Throws where that is refused. */

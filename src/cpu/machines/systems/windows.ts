@@ -1,4 +1,5 @@
-import type { ArmFeature, Foreign, System } from './system.js';
+import type { ArmFeature } from '../../../compiler/targets/arm64/index.js';
+import type { Foreign, System } from './system.js';
 
 const MEM_COMMIT_RESERVE = 0x3000;
 const MEM_RESET = 0x80000;
@@ -17,9 +18,13 @@ export function windows(koffi: Foreign): System {
   const flush = kernel.func('int FlushInstructionCache(intptr_t, intptr_t, size_t)');
   const unlock = kernel.func('int VirtualUnlock(intptr_t, size_t)');
   const lastError = kernel.func('uint32_t GetLastError()');
+  const isPresent = kernel.func('int IsProcessorFeaturePresent(uint32_t)');
+  const createEvent = kernel.func('uintptr_t CreateEventW(void *, int, int, void *)');
+  const post = kernel.func('int SetEvent(uintptr_t)');
+  const wait = kernel.func('uint32_t WaitForSingleObject(uintptr_t, uint32_t)');
   return {
     pageBytes: 4096,
-    hasArmFeature: (feature) => kernel.func('int IsProcessorFeaturePresent(uint32_t)')(ARM_FEATURES[feature]) !== 0,
+    hasArmFeature: (feature) => isPresent(ARM_FEATURES[feature]) !== 0,
 
     mapCode(code) {
       const address = Number(allocate(0, code.length, MEM_COMMIT_RESERVE, PAGE_READWRITE));
@@ -40,13 +45,8 @@ export function windows(koffi: Foreign): System {
 
     // An event that resets itself.
     semaphore(words, fresh) {
-      if (fresh) words[0] = BigInt(kernel.func('uintptr_t CreateEventW(void *, int, int, void *)')(null, 0, 0, null));
-      const post = kernel.func('int SetEvent(uintptr_t)');
-      return {
-        post: () => post(words[0]),
-        wait: (milliseconds) =>
-          kernel.func('uint32_t WaitForSingleObject(uintptr_t, uint32_t)')(words[0], milliseconds),
-      };
+      if (fresh) words[0] = BigInt(createEvent(null, 0, 0, null));
+      return { post: () => post(words[0]), wait: (milliseconds) => wait(words[0], milliseconds) };
     },
   };
 }
