@@ -6,6 +6,7 @@ import type {
   Constant,
   Instruction,
   Int,
+  IntBytes,
   LoadOp,
   Op,
   Operand,
@@ -17,7 +18,7 @@ import type {
 } from './ir.js';
 
 /** Where a vector is wanted, a number is that float in every lane. Use `bits` for integers. */
-export type Lanes = Vector | Constant | number;
+type Lanes = Vector | Constant | number;
 export type Scalar = Int | number;
 
 const constants = new Map<number | string, Constant>();
@@ -99,7 +100,7 @@ export class Builder {
 
   /** a·b/c, where c is a power of two. */
   scaled(a: Int, b: number, c: number): Int {
-    return b % c === 0 ? this.times(a, b / c) : this.scalar('halve', this.times(a, b), Math.log2(c));
+    return b % c === 0 ? this.times(a, b / c) : this.scalar('shiftIntRight', this.times(a, b), Math.log2(c));
   }
 
   advance(variable: Int, by: Scalar): void {
@@ -110,7 +111,7 @@ export class Builder {
     return this.value('int', 'read', [bytes], address);
   }
 
-  write(address: Address, value: Int, bytes: number): void {
+  write(address: Address, value: Int, bytes: IntBytes): void {
     this.effect('write', [value, bytes], address);
   }
 

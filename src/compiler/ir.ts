@@ -18,6 +18,9 @@ export interface Constant {
   readonly words: readonly number[];
 }
 
+/** The sizes in which an integer is read or written. */
+export type IntBytes = 4 | 8;
+
 export type Register = Int | Vector;
 /** A number is an immediate. */
 export type Operand = Register | Constant | number;
@@ -69,7 +72,8 @@ export type UnaryOp = 'sqrt' | 'toFloat' | 'toNearestInt' | 'narrowShorts' | 'na
 /** `loadShorts` zero-extends one 16-bit integer into each lane, and `loadHalves` widens one float16. */
 export type LoadOp = 'load' | 'broadcast' | 'loadShorts' | 'loadHalves';
 
-export type ScalarOp = 'plus' | 'minus' | 'times' | 'least' | 'halve';
+/** `least` is the unsigned minimum. */
+export type ScalarOp = 'plus' | 'minus' | 'times' | 'least' | 'shiftIntRight';
 
 export type Op =
   | BinaryOp
@@ -109,7 +113,7 @@ export const PARAMETER_COUNT = 4;
 export interface Capabilities {
   readonly lanes: number;
   readonly vectorRegisters: number;
-  readonly pointerBytes: number;
+  readonly pointerBytes: IntBytes;
   /**
    * The widest integer product: `dotBytes`, `dotBytePairs`, or only `dotShorts`. The first factor of `dotBytes` is
    * unsigned with 'bytes', and signed with 'signedBytes'.

@@ -131,13 +131,28 @@ describe.runIf(process.arch === 'x64' && available.length > 0).each(Object.keys(
   });
 });
 
-test('AVX-512 needs the system to save its registers, now or on demand', () => {
-  const withSavedState = (xcr0, onDemand) => {
-    const load = (code) => () => new Uint32Array(4).fill(code.listing().includes('xgetbv') ? xcr0 : -1);
+describe('the choice of an instruction set', () => {
+  // From Intel's manual: a leaf of CPUID, a register and a bit.
+  const [AVX, AMX_BF16] = [
+    [1, 2, 28],
+    [7, 3, 22],
+  ];
+
+  /** On a processor that has every feature but one. */
+  function bestWithout([leaf, register, bit], xcr0 = 0xe7, onDemand = false) {
+    const cpuid = (eax) => new Uint32Array(4).map((_, i) => (eax === leaf && i === register ? ~(1 << bit) : -1));
+    const load = (code) => (code.listing().includes('xgetbv') ? () => Uint32Array.of(xcr0) : cpuid);
     return supportedX86Targets(x86Targets, load, onDemand)[0]?.name;
-  };
-  expect(withSavedState(0xe7, false)).toBe('avx512-bf16');
-  expect(withSavedState(0x07, false)).toBe('avx2-vnni');
-  expect(withSavedState(0x07, true)).toBe('avx512-bf16');
-  expect(withSavedState(0x03, true)).toBeUndefined();
+  }
+
+  test('AVX-512 needs the system to save its registers, now or on demand', () => {
+    expect(bestWithout(AMX_BF16, 0xe7, false)).toBe('avx512-bf16');
+    expect(bestWithout(AMX_BF16, 0x07, false)).toBe('avx2-vnni');
+    expect(bestWithout(AMX_BF16, 0x07, true)).toBe('avx512-bf16');
+    expect(bestWithout(AMX_BF16, 0x03, true)).toBeUndefined();
+  });
+
+  test('a hypervisor that hides AVX hides them all', () => expect(bestWithout(AVX)).toBeUndefined());
+
+  test('beside AMX, the slow bfloat16 dot product is left unused', () => expect(bestWithout([])).toBe('avx512-vnni'));
 });

@@ -3,6 +3,7 @@
  * register instead, and loads are shared while registers are free.
  */
 
+import { BRANCHES } from '../../branches.js';
 import { range } from '../../builder.js';
 import { type Constant, isConstant, isRegister, type Op, type Operand, type Register } from '../../ir.js';
 import { lastUses } from '../../registers.js';
@@ -10,7 +11,6 @@ import type { NeonInstruction } from './rewrite.js';
 
 export const OVERWRITES_FIRST: ReadonlySet<Op> = new Set(['fma', 'dotBytes', 'dotBf16']);
 
-const BRANCHES: ReadonlySet<Op> = new Set(['loop', 'repeatIfLess', 'beginIfLess', 'else', 'endIf']);
 const STORES: ReadonlySet<Op> = new Set(['store', 'storeMasked', 'write']);
 
 /** A vector that comes from memory and is never changed. */

@@ -3,6 +3,7 @@
  * calling conventions of Linux, macOS and Windows.
  */
 
+import { BRANCHES, branchLowering } from '../../branches.js';
 import { range } from '../../builder.js';
 import {
   type Capabilities,
@@ -40,12 +41,24 @@ const FPCR = 1 << 24;
 
 const isZero = ({ words }: Constant): boolean => words.every((word) => word === 0);
 
+const lacking = (op: Op): Error => new Error(`arm64 has no '${op}'`);
+
+/** For an operation that is one instruction. */
+function formOf(op: Op): FormName {
+  if (op in FORMS) return op as FormName;
+  throw lacking(op);
+}
+
 class Lowering {
   private readonly assembler: Assembler;
   private readonly allocation: Allocation;
   private readonly constantOffsets = new Map<Constant, number>();
-  private readonly loopStarts: number[] = [];
-  private readonly openBranches: (() => void)[] = [];
+  private readonly jump = branchLowering({
+    position: () => this.assembler.position,
+    backIfLess: (to) => this.emit('jumpIfLess', to - this.assembler.position),
+    aheadUnlessLess: () => this.assembler.jumpAhead('jumpUnlessLess'),
+    ahead: () => this.assembler.jumpAhead('jump'),
+  });
 
   constructor(
     private readonly instructions: readonly NeonInstruction[],
@@ -101,7 +114,8 @@ class Lowering {
   private lower(instruction: NeonInstruction): void {
     const { op, result, inputs, address } = instruction;
     if (address) this.access(instruction, this.number(address.base), address.offset);
-    else if (!result) this.branch(op, inputs);
+    else if (BRANCHES.has(op)) this.branch(op, inputs);
+    else if (!result) throw lacking(op);
     else if (result.kind === 'int') this.scalar(op, this.number(result), inputs);
     else if (isConstant(inputs[0])) this.constant(this.number(result), inputs[0]);
     else this.compute(instruction, this.number(result), inputs.map(this.number));
@@ -140,8 +154,7 @@ class Lowering {
         this.emit('shortsToBytes', to, to);
         break;
       default:
-        if (!(op in FORMS)) throw new Error(`arm64 has no '${op}'`);
-        this.emit(ofBytes ? 'shiftBytesRight' : (op as FormName), to, ...operands);
+        this.emit(ofBytes ? 'shiftBytesRight' : formOf(op), to, ...operands);
     }
   }
 
@@ -165,7 +178,7 @@ class Lowering {
     else if (op === 'loadShorts' || op === 'loadHalves') {
       move('load8', to);
       this.emit(op === 'loadShorts' ? 'widenShorts' : 'widenHalves', to, to);
-    } else {
+    } else if (op === 'loadMasked' || op === 'storeMasked') {
       if (result) this.emit('clear', to);
       for (const lane of range(this.target.lanes)) {
         this.emit('umov', SCRATCH, b, lane);
@@ -173,7 +186,7 @@ class Lowering {
         this.emit(result ? 'loadLane' : 'storeLane', to ?? a, lane, assembler.pointer(base, offset + 4 * lane));
         land();
       }
-    }
+    } else throw lacking(op);
   }
 
   private scalar(op: Op, to: number, [first, second]: readonly Operand[]): void {
@@ -185,25 +198,17 @@ class Lowering {
     } else if (op === 'least') {
       this.emit('compare', a, b);
       this.emit('selectIfLess', to, a, b);
-    } else if (op === 'halve') this.emit(op, to, a, b);
-    else if (immediate && op !== 'times') this.assembler.addInteger(to, a, op === 'plus' ? b : -b);
-    else if (immediate && fits('double', Math.log2(b))) this.emit('double', to, a, Math.log2(b));
-    else this.emit(op as FormName, to, a, this.inRegister(second));
+    } else if (op === 'shiftIntRight') this.emit(op, to, a, b);
+    else if (immediate && (op === 'plus' || op === 'minus')) this.assembler.addInteger(to, a, op === 'plus' ? b : -b);
+    else if (immediate && op === 'times' && fits('shiftIntLeft', Math.log2(b)))
+      this.emit('shiftIntLeft', to, a, Math.log2(b));
+    else this.emit(formOf(op), to, a, this.inRegister(second));
   }
 
   private branch(op: Op, [a, b]: readonly Operand[]): void {
-    const { assembler } = this;
     if (typeof b === 'number' && fits('compareSmall', b)) this.emit('compareSmall', this.number(a), b);
     else if (b !== undefined) this.emit('compare', this.number(a), this.inRegister(b));
-
-    if (op === 'loop') this.loopStarts.push(assembler.position);
-    else if (op === 'repeatIfLess') this.emit('jumpIfLess', (this.loopStarts.pop() as number) - assembler.position);
-    else if (op === 'beginIfLess') this.openBranches.push(assembler.jumpAhead('jumpUnlessLess'));
-    else {
-      const land = this.openBranches.pop() as () => void;
-      if (op === 'else') this.openBranches.push(assembler.jumpAhead('jump'));
-      land();
-    }
+    this.jump(op);
   }
 }
 

@@ -25,7 +25,6 @@ export const FIELDS: Readonly<Record<string, Field>> = {
   u12: field(10, 12),
   u16: field(5, 16),
   unscaled: field(12, 9, 1, true),
-  scaled2: field(10, 12, 2),
   scaled4: field(10, 12, 4),
   scaled8: field(10, 12, 8),
   scaled16: field(10, 12, 16),
@@ -42,7 +41,7 @@ export const FIELDS: Readonly<Record<string, Field>> = {
 };
 
 /** An instruction with every field zero, and how it is written, with the fields' names in braces. */
-export type Form = readonly [word: number, text: string];
+type Form = readonly [word: number, text: string];
 
 const lanewise = (word: number, mnemonic: string, to = '4s', from = to): Form => [
   word,
@@ -122,10 +121,8 @@ export const FORMS = {
   ...access('store4', 0xbc000000, 'str s{d}', 4),
   ...access('read8', 0xf8400000, 'ldr x{d}', 8),
   ...access('read4', 0xb8400000, 'ldr w{d}', 4),
-  ...access('read2', 0x78400000, 'ldrh w{d}', 2),
   ...access('write8', 0xf8000000, 'str x{d}', 8),
   ...access('write4', 0xb8000000, 'str w{d}', 4),
-  ...access('write2', 0x78000000, 'strh w{d}', 2),
   prefetch: [0xf9800000, 'prfm #{d}, [x{n}, #{scaled8}]'],
   prefetchUnscaled: [0xf8800000, 'prfum #{d}, [x{n}, #{unscaled}]'],
   literal: [0x9c000000, 'ldr q{d}, .+{near}'],
@@ -140,8 +137,8 @@ export const FORMS = {
   plus: [0x8b000000, 'add x{d}, x{n}, x{m}'],
   minus: [0xcb000000, 'sub x{d}, x{n}, x{m}'],
   times: [0x9b007c00, 'mul x{d}, x{n}, x{m}'],
-  halve: [0xd340fc00, 'lsr x{d}, x{n}, #{intRight}'],
-  double: [0xd3400000, 'lsl x{d}, x{n}, #{intLeft}'],
+  shiftIntRight: [0xd340fc00, 'lsr x{d}, x{n}, #{intRight}'],
+  shiftIntLeft: [0xd3400000, 'lsl x{d}, x{n}, #{intLeft}'],
   plusSmall: [0x91000000, 'add x{d}, x{n}, #{u12}'],
   minusSmall: [0xd1000000, 'sub x{d}, x{n}, #{u12}'],
   mov: [0xaa0003e0, 'mov x{d}, x{m}'],

@@ -12,9 +12,7 @@ const SCALAR_OPCODES = {
   'local.get': 0x20,
   'local.set': 0x21,
   'i32.load': 0x28,
-  'i32.load16_u': 0x2f,
   'i32.store': 0x36,
-  'i32.store16': 0x3b,
   'i32.const': 0x41,
   'i32.lt_u': 0x49,
   'i32.add': 0x6a,
@@ -74,7 +72,7 @@ export interface Step {
 }
 
 /** The function's locals, which follow its parameters. */
-export interface Locals {
+interface Locals {
   readonly ints: number;
   readonly vectors: number;
 }
@@ -84,7 +82,8 @@ const SECTIONS = { type: 1, import: 2, function: 3, export: 7, code: 10 };
 const [I32, V128, FUNCTION_TYPE, NO_RESULT] = [0x7f, 0x7b, 0x60, 0x40];
 const [FUNCTION, MEMORY, SHARED_WITH_MAXIMUM] = [0, 2, 3];
 const VECTOR_PREFIX = 0xfd;
-const MAX_PAGES = 65536;
+/** All that 32 bits can address, so that any memory fits the import. */
+const ADDRESSABLE_PAGES = 65536;
 
 /** Appends a number in LEB128. */
 function unsigned(bytes: number[], value: number): number[] {
@@ -129,7 +128,7 @@ function encode(steps: readonly Step[], { ints, vectors }: Locals): Uint8Array {
   const body = [groups.length, ...groups.flatMap(([count, type]) => [...unsigned([], count), type])];
   for (const step of steps) encodeStep(body, step);
   body.push(SCALAR_OPCODES.end);
-  const memory = unsigned([...text('env'), ...text('memory'), MEMORY, SHARED_WITH_MAXIMUM, 1], MAX_PAGES);
+  const memory = unsigned([...text('env'), ...text('memory'), MEMORY, SHARED_WITH_MAXIMUM, 1], ADDRESSABLE_PAGES);
   return new Uint8Array(
     MAGIC_AND_VERSION.concat(
       sectionOfOne(SECTIONS.type, [FUNCTION_TYPE, ...sized(Array(PARAMETER_COUNT).fill(I32)), 0]),
@@ -143,7 +142,7 @@ function encode(steps: readonly Step[], { ints, vectors }: Locals): Uint8Array {
 
 function list(steps: readonly Step[], { ints, vectors }: Locals): string {
   return [
-    `(module (import "env" "memory" (memory 1 ${MAX_PAGES} shared))`,
+    `(module (import "env" "memory" (memory 1 ${ADDRESSABLE_PAGES} shared))`,
     `(func (export "run") (param${' i32'.repeat(PARAMETER_COUNT)}) (local${' i32'.repeat(ints)}${' v128'.repeat(vectors)})`,
     ...steps.map(({ name, offset, immediates }) =>
       [name, ...(offset === undefined ? [] : [`offset=${offset} align=1`]), ...immediates].join(' '),

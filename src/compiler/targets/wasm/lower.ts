@@ -40,7 +40,7 @@ const DIRECT: Partial<Record<Op, Name>> = {
   plus: 'i32.add',
   minus: 'i32.sub',
   times: 'i32.mul',
-  halve: 'i32.shr_u',
+  shiftIntRight: 'i32.shr_u',
 };
 
 const LOADS: Partial<Record<Op, Name>> = {
@@ -82,9 +82,9 @@ function translate(instruction: Instruction, fused: boolean, local: (register: R
     case 'least':
       return [a, b, a, b, 'i32.lt_u', 'select'];
     case 'read':
-      return access(a === 2 ? 'i32.load16_u' : 'i32.load');
+      return access('i32.load');
     case 'write':
-      return access(b === 2 ? 'i32.store16' : 'i32.store', a);
+      return access('i32.store', a);
     case 'store':
       return b === 16 ? access('v128.store', a) : access(b === 8 ? 'v128.store64_lane' : 'v128.store32_lane', a, 0);
     case 'loadMasked': {

@@ -10,7 +10,7 @@ import {
   VECTOR_OPCODES,
 } from './opcodes.js';
 
-/** Up to 8 bytes it is an integer register, and from 16 a vector. The mask registers have size 0. */
+/** With 4 or 8 bytes it is an integer register, and from 16 a vector. The mask registers have size 0. */
 export interface Physical {
   readonly number: number;
   readonly bytes: number;
@@ -26,9 +26,10 @@ export interface Memory {
 export type Argument = Physical | Memory | number;
 
 /** Only the lanes set in k1 are written, and the others are kept or zeroed. */
-export type Masking = 'merge' | 'zero';
+type Masking = 'merge' | 'zero';
 
 export const K1: Physical = { number: 1, bytes: 0 };
+export const int = (number: number, bytes = 8): Physical => ({ number, bytes });
 export const sized = (register: Argument, bytes: number): Physical => ({
   number: (register as Physical).number,
   bytes,
@@ -42,13 +43,11 @@ function spell(argument: Argument): string {
   if (typeof argument === 'number') return `${argument}`;
   if (!isPhysical(argument)) {
     const { base, offset } = argument;
-    return base === undefined ? `[${offset}]` : `[${spell({ number: base, bytes: 8 })}${offset ? `+${offset}` : ''}]`;
+    return base === undefined ? `[${offset}]` : `[${spell(int(base))}${offset ? `+${offset}` : ''}]`;
   }
   const { number, bytes } = argument;
   if (bytes === 0 || bytes >= 16) return `${{ 0: 'k', 16: 'xmm', 32: 'ymm', 64: 'zmm' }[bytes]}${number}`;
-  return number < 8
-    ? { 2: '', 4: 'e', 8: 'r' }[bytes] + INT_NAMES[number]
-    : `r${number}${{ 2: 'w', 4: 'd', 8: '' }[bytes]}`;
+  return number < 8 ? (bytes === 4 ? 'e' : 'r') + INT_NAMES[number] : `r${number}${bytes === 4 ? 'd' : ''}`;
 }
 
 const numberOf = (operand: Physical | Memory): number => (isPhysical(operand) ? operand.number : (operand.base ?? 0));
@@ -123,7 +122,6 @@ export class Assembler {
     const main = args[toMemory ? 1 : 0] as Physical;
     const other = (toMemory || form?.digit !== undefined ? args[0] : args[1]) as Physical | Memory;
     const register = form?.digit ?? main.number;
-    if (main.bytes === 2) this.bytes.push(0x66);
     const rex = (main.bytes === 8 ? 8 : 0) | ((register >> 3) << 2) | (numberOf(other) >> 3);
     if (rex) this.bytes.push(0x40 | rex);
     this.bytes.push(...(form ? [form.opcode] : ((toMemory ? store : load) as number[])));

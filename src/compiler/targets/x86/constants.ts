@@ -10,7 +10,7 @@ const FROM_MEMORY: Partial<Record<Op, readonly number[]>> = {
   ifLess: [1, 3],
 };
 
-export interface PlacedConstants {
+interface PlacedConstants {
   /** With a load before each use of a constant that must be in a register. */
   readonly instructions: Instruction[];
   /** Those that would gain most from a spare register come first. */

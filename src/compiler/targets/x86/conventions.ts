@@ -10,7 +10,8 @@ export interface Convention {
   readonly calleeSavedVectors: readonly number[];
 }
 
-export const [RAX, RCX, RDX, RBX, RSP, RBP, RSI, RDI] = range(8);
+export const [RAX, RCX, RDX, RBX, RSP] = range(5);
+const [RBP, RSI, RDI] = [5, 6, 7];
 
 /** Linux and macOS. */
 export const SYSTEM_V: Convention = {

@@ -1,7 +1,7 @@
 /** The x86-64 instruction sets, and which of them a processor has. */
 
 import type { Capabilities, Code, Target } from '../../ir.js';
-import { Assembler } from './assembler.js';
+import { Assembler, int } from './assembler.js';
 import { type Convention, RAX, RBX, RCX, RDX, SYSTEM_V, WINDOWS } from './conventions.js';
 import { lowerToX86 } from './lower.js';
 
@@ -9,6 +9,7 @@ import { lowerToX86 } from './lower.js';
 const FEATURES = {
   fma: [1, 0, 2, 12],
   osxsave: [1, 0, 2, 27],
+  avx: [1, 0, 2, 28],
   f16c: [1, 0, 2, 29],
   avx2: [7, 0, 1, 5],
   avx512f: [7, 0, 1, 16],
@@ -16,6 +17,7 @@ const FEATURES = {
   avx512bw: [7, 0, 1, 30],
   avx512vl: [7, 0, 1, 31],
   avx512vnni: [7, 0, 2, 11],
+  amxbf16: [7, 0, 3, 22],
   avxvnni: [7, 1, 0, 4],
   avx512bf16: [7, 1, 0, 5],
 } as const;
@@ -38,7 +40,7 @@ function x86(convention: Convention, name: string, lanes: 8 | 16, extras: readon
     reschedules: false,
   };
   const wide: Feature[] = lanes === 16 ? ['avx512f', 'avx512dq', 'avx512bw', 'avx512vl'] : [];
-  const features: Feature[] = ['avx2', 'fma', 'f16c', ...wide, ...extras];
+  const features: Feature[] = ['avx', 'avx2', 'fma', 'f16c', ...wide, ...extras];
   const compile: Target['compile'] = (instructions) => lowerToX86(instructions, capabilities, convention);
   return { ...capabilities, name, features, convention, compile };
 }
@@ -60,7 +62,7 @@ function probe(mnemonic: 'cpuid' | 'xgetbv', { parameters }: Convention): Code {
   // Both conventions let r10 be overwritten, and neither instruction does.
   const results = 10;
   const assembler = new Assembler(false);
-  const int = (number: number, bytes = 8) => ({ number, bytes });
+  assembler.emit('endbr64');
   assembler.emit('push', [int(RBX)]);
   for (const [i, to] of [results, RAX, RCX].entries()) assembler.emit('mov', [int(to), int(parameters[i])]);
   assembler.emit(mnemonic);
@@ -97,7 +99,9 @@ export function supportedX86Targets(
     return leaf <= lastLeaf && ((words[register] >>> bit) & 1) === 1;
   };
   const savedState = has('osxsave') ? load(probe('xgetbv', convention))(0, 0)[0] : 0;
-  return targets.filter(({ lanes, features }) => {
+  return targets.filter(({ lanes, features, dotBf16 }) => {
+    // Intel's cores with AMX leave bfloat16 to it: their vector dot product has half the rate of float32.
+    if (dotBf16 && has('amxbf16')) return false;
     const state = lanes === 16 && !avx512OnDemand ? AVX512_STATE : AVX_STATE;
     return (savedState & state) === state && features.every(has);
   });

@@ -1,5 +1,6 @@
 /** Turns instructions into x86-64 machine code, with AVX2 or AVX-512. */
 
+import { BRANCHES, branchLowering } from '../../branches.js';
 import { range } from '../../builder.js';
 import {
   type Capabilities,
@@ -13,11 +14,9 @@ import {
   PARAMETER_COUNT,
 } from '../../ir.js';
 import { type Allocation, allocateRegisters } from '../../registers.js';
-import { type Argument, Assembler, isPhysical, K1, type Memory, type Physical, sized } from './assembler.js';
+import { type Argument, Assembler, int, isPhysical, K1, type Memory, type Physical, sized } from './assembler.js';
 import { placeConstants } from './constants.js';
 import { type Convention, RAX, RSP } from './conventions.js';
-
-const int = (number: number, bytes = 8): Physical => ({ number, bytes });
 
 // The frame holds the parameters, the caller's floating-point mode, ours, and then the caller's vectors.
 const CALLER_MODE: Memory = { base: RSP, offset: 8 * PARAMETER_COUNT };
@@ -68,16 +67,22 @@ const IN_PLACE: Partial<Record<Op, string>> = {
   dotBf16: 'vdpbf16ps',
   plus: 'add',
   minus: 'sub',
-  halve: 'shr',
+  shiftIntRight: 'shr',
 };
+
+const lacking = (op: Op): Error => new Error(`x86 has no '${op}'`);
 
 class Lowering {
   private readonly assembler: Assembler;
   private readonly wide: boolean;
   private readonly allocation: Allocation;
   private readonly homes = new Map<Constant, Argument>();
-  private readonly loopStarts: number[] = [];
-  private readonly openBranches: (() => void)[] = [];
+  private readonly jump = branchLowering({
+    position: () => this.assembler.position,
+    backIfLess: (to) => this.assembler.jump('jb', to),
+    aheadUnlessLess: () => this.assembler.jump('jae'),
+    ahead: () => this.assembler.jump('jmp'),
+  });
 
   constructor(
     private readonly instructions: readonly Instruction[],
@@ -117,6 +122,8 @@ class Lowering {
     const savedVectors = calleeSavedVectors.filter((n) => n < vectors).map((number) => ({ number, bytes: 16 }));
     const frameBytes = vectorSlot(savedVectors.length).offset;
 
+    // Where indirect branches are tracked, one may land only on this. Elsewhere it does nothing.
+    this.emit('endbr64');
     for (const number of savedInts) this.emit('push', int(number));
     this.emit('sub', int(RSP), frameBytes);
     for (const [i, number] of parameters.entries()) this.emit('mov', { base: RSP, offset: 8 * i }, int(number));
@@ -160,8 +167,8 @@ class Lowering {
       args[0] = to;
       this.assembler.emit(IN_PLACE[op], args);
     } else if (memory) this.access(op, to, args[0], args[1], memory);
-    else if (result) this.compute(op, to, args);
-    else this.branch(op, args);
+    else if (BRANCHES.has(op)) this.branch(op, args);
+    else this.compute(op, to, args);
   }
 
   private access(op: Op, to: Physical, a: Argument, b: Argument, memory: Memory): void {
@@ -170,12 +177,16 @@ class Lowering {
     else if (op === 'prefetch') this.emit(a === 1 ? 'prefetcht0' : 'prefetcht1', memory);
     else if (op === 'store') {
       this.emit(b === 4 ? 'vmovd' : b === 8 ? 'vmovlps' : 'vmovups', memory, sized(a, Math.max(16, b as number)));
-    } else if (!this.wide) this.emit('vmaskmovps', ...(op === 'loadMasked' ? [to, b, memory] : [memory, b, a]));
-    else {
-      this.emit('vpmovd2m', K1, b);
-      if (op === 'loadMasked') this.assembler.emit('vmovups', [to, memory], 'zero');
-      else this.assembler.emit('vmovups', [memory, a], 'merge');
-    }
+    } else if (op === 'loadMasked') this.moveMasked(to, memory, b, 'zero');
+    else if (op === 'storeMasked') this.moveMasked(memory, a, b, 'merge');
+    else throw lacking(op);
+  }
+
+  private moveMasked(to: Argument, from: Argument, mask: Argument, masking: 'zero' | 'merge'): void {
+    if (this.wide) {
+      this.emit('vpmovd2m', K1, mask);
+      this.assembler.emit('vmovups', [to, from], masking);
+    } else this.emit('vmaskmovps', to, mask, from);
   }
 
   private compute(op: Op, to: Physical, [a, b, c, d]: Argument[]): void {
@@ -198,7 +209,8 @@ class Lowering {
     } else if (op === 'evenGroups' || op === 'oddGroups') {
       const [even, odd] = Int8Array.from(this.wide ? [0x88, 0xdd] : [0x20, 0x31]);
       this.emit(this.wide ? 'vshuff32x4' : 'vperm2f128', to, a, b, op === 'evenGroups' ? even : odd);
-    } else this.narrow(op === 'narrowBytes', to, a);
+    } else if (op === 'narrowBytes' || op === 'narrowShorts') this.narrow(op === 'narrowBytes', to, a);
+    else throw lacking(op);
   }
 
   private narrow(toBytes: boolean, to: Physical, from: Argument): void {
@@ -214,14 +226,7 @@ class Lowering {
 
   private branch(op: Op, args: Argument[]): void {
     if (args.length > 0) this.emit('cmp', ...args);
-    if (op === 'loop') this.loopStarts.push(this.assembler.position);
-    else if (op === 'repeatIfLess') this.assembler.jump('jb', this.loopStarts.pop());
-    else if (op === 'beginIfLess') this.openBranches.push(this.assembler.jump('jae'));
-    else {
-      const land = this.openBranches.pop() as () => void;
-      if (op === 'else') this.openBranches.push(this.assembler.jump('jmp'));
-      land();
-    }
+    this.jump(op);
   }
 }
 

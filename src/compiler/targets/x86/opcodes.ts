@@ -1,6 +1,6 @@
 /** The encodings of the instructions that we use, from Intel's manual. A test checks each against a disassembler. */
 
-export interface VectorOpcode {
+interface VectorOpcode {
   /** The implied prefix: none, 66, F3 or F2. */
   readonly prefix: number;
   /** The opcode map: 0F, 0F38 or 0F3A. */
@@ -82,7 +82,7 @@ export const VECTOR_OPCODES: Readonly<Record<string, VectorOpcode>> = {
   vxorps: op(NONE, M0F, 0x57),
 };
 
-export interface ScalarOpcode {
+interface ScalarOpcode {
   /** For a register, then a register or memory. */
   readonly load?: readonly number[];
   /** For memory, then a register. */
@@ -103,6 +103,7 @@ export const SCALAR_OPCODES: Readonly<Record<string, ScalarOpcode>> = {
 
 export const BARE_OPCODES: Readonly<Record<string, readonly number[]>> = {
   cpuid: [0x0f, 0xa2],
+  endbr64: [0xf3, 0x0f, 0x1e, 0xfa],
   ret: [0xc3],
   vzeroupper: [0xc5, 0xf8, 0x77],
   xgetbv: [0x0f, 0x01, 0xd0],
