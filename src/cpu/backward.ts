@@ -1,36 +1,12 @@
 /** The feed-forward block's backward pass, from what its forward pass kept. */
 
-import type { Vector } from '../compiler/ir.js';
 import { type Projections, partsOf } from '../formats/stored.js';
-import { type Gate, hiddenGradients } from '../math/gates.js';
-import { type FeedForward, gateFunction, gateParameters, type Kept } from './block.js';
+import type { FeedForward, Kept } from './block.js';
+import { gateFunction, gateGradientFunction, gateParameters } from './gate-functions.js';
 import { biasGradient, type GradientTarget, reserveColumns, turned, weightGradient } from './gradient.js';
 import type { Elementwise } from './kernels/map.js';
 import { type Batch, type Bound, identity, inSequence, type Planner, taking } from './planner.js';
 import type { Step } from './pool/program.js';
-
-/**
- * From the hidden values' gradient, the pre-activations and the gate's parameters.
- * Its results are the hidden values, then a gradient for each pre-activation.
- */
-export function gateGradientFunction({ variant }: Gate): Elementwise {
-  return {
-    key: `${variant} gradient`,
-    registers: 12,
-    apply(k, values) {
-      const [beta, limit] = values.splice(-2);
-      const { hidden, gradients } = hiddenGradients<Vector>(
-        k,
-        variant,
-        { beta, limit },
-        values[0],
-        values[1],
-        values[2],
-      );
-      return [hidden, ...gradients];
-    },
-  };
-}
 
 const sum: Elementwise = { key: 'sum', apply: (k, values) => values.reduce(k.add) };
 const each: Elementwise = { key: 'each', apply: (_, values) => values };
@@ -41,7 +17,13 @@ export function recomputeSteps(planner: Planner, block: FeedForward, batch: Batc
 }
 
 /** One step that makes the down map's input again. */
-export function rehideStep(planner: Planner, block: FeedForward, batch: Batch, kept: Kept, sinks: Bound[]): Step {
+export function recomputeHiddenStep(
+  planner: Planner,
+  block: FeedForward,
+  batch: Batch,
+  kept: Kept,
+  sinks: Bound[],
+): Step {
   const sources = [...kept.inner, ...gateParameters(planner, block.activation)];
   return planner.map(batch, block.up.outputs, sources, gateFunction(block.activation), sinks);
 }

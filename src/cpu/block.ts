@@ -1,46 +1,22 @@
 /** The feed-forward block on the CPU, as three steps: round the input, make the hidden values, project them down. */
 
-import { floatBits } from '../compiler/builder.js';
-import type { Vector } from '../compiler/ir.js';
 import type { StoredProjections } from '../formats/stored.js';
-import { type Gate, hiddenValue, variants } from '../math/gates.js';
+import type { Gate } from '../math/gates.js';
 import type { Engine } from './engine.js';
-import { MAX_TASK_TOKENS } from './kernels/kernel.js';
-import type { Elementwise } from './kernels/map.js';
-import { tileTokens } from './kernels/product.js';
-import type { Linear, LinearSet, Precision } from './linear.js';
+import { gateFunction, gateParameters, keepingGateFunction } from './gate-functions.js';
+import { blocksIn } from './layout.js';
+import { blocksOf, formOf, type Linear, type LinearSet, type Precision } from './linear.js';
 import type { Block } from './machines/machine.js';
 import { type Batch, type Bound, type Epilogue, outputNanoseconds, type Planner, taking } from './planner.js';
 import type { Step } from './pool/program.js';
+import { cutTokens, MAX_WAVE_BATCHES, type Run } from './waves.js';
 
 /** A batch's rounded input and hidden values stay under this, however wide the layer. */
 const MAX_BATCH_BYTES = 16 << 20;
-/** Batches run side by side until their values reach this, which keeps them in cache. */
-const WAVE_BYTES = 4 << 20;
-const MAX_WAVE_BATCHES = 32;
 const MAX_PROGRAM_BATCHES = 4;
-
-/** The gate as an epilogue. Its parameters are the last two values, so that they need no kernel of their own. */
-export function gateFunction({ variant }: Gate): Elementwise {
-  return {
-    key: variant,
-    apply(k, values) {
-      const [beta, limit] = values.splice(-2);
-      return hiddenValue<Vector>(k, variant, { beta, limit }, values[0], values[1]);
-    },
-  };
-}
-
-/** The same, with the pre-activations as further results. */
-function keepingGateFunction(gate: Gate): Elementwise {
-  const { key, apply } = gateFunction(gate);
-  return {
-    key: `${key} keeping`,
-    // Where `up` has a curve of its own, it is held beside that curve's value.
-    registers: variants[gate.variant].linear ? 9 : 8,
-    apply: (k, values) => [apply(k, [...values]), values.slice(0, -2)].flat(),
-  };
-}
+/** A further batch reads all the weights again and moves its values between cores, which less work would not repay. */
+const LEAST_SHARED_TOKENS = 32;
+const LEAST_SHARED_NANOSECONDS = 10_000;
 
 /** What a batch's forward pass keeps for the backward one: rows of its input, and columns of the pre-activations. */
 export interface Kept {
@@ -48,19 +24,10 @@ export interface Kept {
   readonly inner: readonly Bound[];
 }
 
-export function gateParameters(planner: Planner, { beta = 0, limit = 0 }: Gate): Bound[] {
-  return [beta, limit].map((value) => {
-    const start = planner.table(1);
-    planner.setWord(start.offset, floatBits(value));
-    return { stream: { kind: 'scalars' }, start, stride: 0 };
-  });
-}
-
 export class FeedForward {
   /** The gate and up maps, or up alone. */
   readonly inner: readonly Linear[];
   readonly linears: readonly Linear[];
-  /** Two blocks of the same form are planned alike, but for the memory that holds them. */
   readonly form: string;
   readonly memory: readonly Block[];
   private readonly bytesPerToken: number;
@@ -74,8 +41,8 @@ export class FeedForward {
   ) {
     this.inner = gate ? [gate, up] : [up];
     this.linears = [...this.inner, down];
-    this.form = this.linears.map(({ layout, outputs, bias }) => `${layout.name} ${outputs} ${!!bias}`).join();
-    this.memory = this.linears.flatMap(({ block, bias }) => (bias ? [block, bias] : [block]));
+    this.form = formOf(this.linears);
+    this.memory = blocksOf(this.linears);
     const distinct = gate?.format.key === up.format.key ? [up, down] : this.linears;
     this.bytesPerToken = distinct.reduce((sum, { records, format }) => sum + records * format.recordBytes, 0);
   }
@@ -103,9 +70,18 @@ export class FeedForward {
     return MAX_PROGRAM_BATCHES * Math.ceil(MAX_BATCH_BYTES / this.bytesPerToken);
   }
 
-  /** Cuts tokens into runs of whole tiles, about equal and each small enough for one batch. */
-  runs(tokens: number): { first: number; count: number }[] {
-    return cutTokens(this.engine, this.linears, tokens, Math.floor(MAX_BATCH_BYTES / this.bytesPerToken));
+  /** Threads divide a product by its outputs. Where it has too few for them all, this many batches go side by side. */
+  batchesAbreast(threads: number): number {
+    return Math.min(MAX_WAVE_BATCHES, Math.ceil(threads / blocksIn(Math.min(this.up.outputs, this.down.outputs))));
+  }
+
+  runs(tokens: number, abreast = 1): Run[] {
+    const fit = Math.floor(MAX_BATCH_BYTES / this.bytesPerToken);
+    if (abreast === 1) return cutTokens(this.engine, this.linears, tokens, fit);
+    const least = Math.max(LEAST_SHARED_TOKENS, (LEAST_SHARED_NANOSECONDS * tokens) / this.nanoseconds(tokens));
+    // Runs are whole tiles, so a share needs some slack.
+    const share = Math.max(least, Math.min(fit, tokens) / abreast + LEAST_SHARED_TOKENS / 2);
+    return cutTokens(this.engine, this.linears, tokens, Math.min(fit, share));
   }
 
   /** The first two steps. The hidden values go to `sinks`. */
@@ -125,44 +101,5 @@ export class FeedForward {
       ...this.hiddenSteps(planner, batch, input, [...hidden.values()], kept),
       planner.project(batch, hidden, [this.down], epilogue),
     ];
-  }
-}
-
-export function cutTokens(
-  engine: Engine,
-  linears: readonly Linear[],
-  tokens: number,
-  most = Infinity,
-): { first: number; count: number }[] {
-  const limit = Math.min(MAX_TASK_TOKENS, most);
-  if (tokens <= limit) return [{ first: 0, count: tokens }];
-  const { height, tiles } = tileTokens(engine.target, linears, tokens);
-  const runs = Math.ceil(tiles / Math.max(1, Math.floor(limit / height)));
-  const edge = (run: number): number => Math.min(tokens, height * Math.ceil((tiles * run) / runs));
-  return Array.from({ length: runs }, (_, run) => ({ first: edge(run), count: edge(run + 1) - edge(run) }));
-}
-
-/**
- * Schedules independent chains of steps. Those in one wave go stage by stage together, and the next wave takes over
- * their memory. `lastStage` may rearrange a wave's last steps.
- */
-export function inWaves<T>(
-  planner: Planner,
-  items: readonly T[],
-  chain: (item: T) => Step[],
-  lastStage = (steps: Step[]): Step[] => steps,
-): void {
-  let wave: Step[][] = [];
-  const floor = planner.work.used;
-  for (const [index, item] of items.entries()) {
-    wave.push(chain(item));
-    const next = (planner.work.used - floor) * (1 + 1 / wave.length);
-    if (index < items.length - 1 && wave.length < MAX_WAVE_BATCHES && next <= WAVE_BYTES) continue;
-    for (const stage of wave[0].keys()) {
-      const steps = wave.map((chained) => chained[stage]);
-      planner.stage(stage === wave[0].length - 1 ? lastStage(steps) : steps);
-    }
-    planner.work.used = floor;
-    wave = [];
   }
 }

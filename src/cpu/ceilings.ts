@@ -33,7 +33,7 @@ async function time(
   unitNanoseconds: number,
 ): Promise<number> {
   const writer = new ProgramWriter(threadCount(threads));
-  writer.stage([{ calls: [engine.call(writer, kernel, args)], units, unitSize, maxUnits: units, unitNanoseconds }]);
+  writer.stage([{ calls: [engine.call(writer, kernel, args)], units, unitSize, unitNanoseconds }]);
   const program = writer.finish();
   await engine.pool.ready(program.threads - 1);
   const times: number[] = [];

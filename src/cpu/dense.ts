@@ -1,14 +1,15 @@
 /** The passes of a dense layer. */
 
-import type { StoredDense } from '../formats/stored.js';
-import { type FeedForward, inWaves } from './block.js';
+import type { DenseSettings } from '../formats/stored.js';
+import type { FeedForward, Kept } from './block.js';
 import type { Engine } from './engine.js';
 import type { Kernel } from './kernels/kernel.js';
 import type { Elementwise } from './kernels/map.js';
 import { normalizeKernel } from './kernels/normalize.js';
 import { cached, type Pass } from './pass.js';
-import { type Batch, type Bound, type Epilogue, identity, Planner, rowsAt } from './planner.js';
-import { type Argument, type Step, within } from './pool/program.js';
+import { type Bound, type Epilogue, identity, Planner, rowsAt } from './planner.js';
+import { type Argument, type Region, type Step, within } from './pool/program.js';
+import { inWaves, type Run } from './waves.js';
 
 export const addInput: Elementwise = { key: 'residual', apply: (k, [y, x]) => k.add(y, x) };
 
@@ -24,7 +25,29 @@ export function rowStep<Name extends string>(
 ): Step {
   const { engine } = planner;
   const unitNanoseconds = (2 * args.width) / engine.target.lanes;
-  return { calls: [engine.call(planner, kernel, args)], units: rows, unitSize: 1, maxUnits: rows, unitNanoseconds };
+  return { calls: [engine.call(planner, kernel, args)], units: rows, unitSize: 1, unitNanoseconds };
+}
+
+export type Ending = Pick<DenseSettings, 'residual' | 'normalize'>;
+
+const rowsOf = (region: Region, width: number, { first }: Run): Bound => rowsAt(within(region), width, first);
+
+/** The whole block, from the program's input to its output. A run may keep what its backward pass needs. */
+export function stageBlock(
+  planner: Planner,
+  block: FeedForward,
+  { residual, normalize }: Ending,
+  runs: readonly (Run & { kept?: Kept })[],
+  abreast = 1,
+): void {
+  const width = block.up.inputs;
+  const chain = (run: (typeof runs)[number]): Step[] => {
+    const [x, y] = [rowsOf('input', width, run), rowsOf('output', width, run)];
+    return block.steps(planner, planner.batch(block.linears, run.count), x, outputEpilogue(x, y, residual), run.kept);
+  };
+  inWaves(planner, runs, chain, { least: abreast });
+  const tokens = runs.reduce((sum, { count }) => sum + count, 0);
+  if (normalize) planner.stage([rowStep(planner, normalizeKernel, tokens, { rows: within('output'), width })]);
 }
 
 function blockPass(
@@ -32,45 +55,34 @@ function blockPass(
   threads: number,
   block: FeedForward,
   outputWidth: number,
-  chain: (planner: Planner, batch: Batch, input: Bound, output: Bound) => Step[],
-  normalize = false,
+  stage: (planner: Planner, runs: Run[], abreast: number) => void,
 ): Pass {
-  const inputWidth = block.up.inputs;
-  const programs = cached((tokens) => {
-    const planner = new Planner(engine, threads);
-    inWaves(planner, block.runs(tokens), ({ first, count }) => {
-      const [input, output] = [
-        rowsAt(within('input'), inputWidth, first),
-        rowsAt(within('output'), outputWidth, first),
-      ];
-      return chain(planner, planner.batch(block.linears, count), input, output);
-    });
-    if (normalize)
-      planner.stage([rowStep(planner, normalizeKernel, tokens, { rows: within('output'), width: outputWidth })]);
-    return planner.finish();
-  });
+  const abreast = block.batchesAbreast(threads);
   return {
-    inputWidth,
+    inputWidth: block.up.inputs,
     outputWidth,
-    programs,
     maxTokens: block.maxTokens,
     nanoseconds: (tokens) => block.nanoseconds(tokens),
+    programs: cached((tokens) => {
+      const planner = new Planner(engine, threads);
+      stage(planner, block.runs(tokens, abreast), abreast);
+      return planner.finish();
+    }),
   };
 }
 
-export function densePass(
-  engine: Engine,
-  threads: number,
-  block: FeedForward,
-  { residual, normalize }: StoredDense,
-): Pass {
-  const chain = (planner: Planner, batch: Batch, input: Bound, output: Bound): Step[] =>
-    block.steps(planner, batch, input, outputEpilogue(input, output, residual));
-  return blockPass(engine, threads, block, block.down.outputs, chain, normalize);
-}
+export const densePass = (engine: Engine, threads: number, block: FeedForward, { residual, normalize }: Ending): Pass =>
+  blockPass(engine, threads, block, block.down.outputs, (planner, runs, abreast) =>
+    stageBlock(planner, block, { residual, normalize }, runs, abreast),
+  );
 
 export function hiddenPass(engine: Engine, threads: number, block: FeedForward): Pass {
-  return blockPass(engine, threads, block, block.up.outputs, (planner, batch, input, output) =>
-    block.hiddenSteps(planner, batch, input, [output]),
-  );
+  const { inputs, outputs } = block.up;
+  return blockPass(engine, threads, block, outputs, (planner, runs, least) => {
+    const chain = (run: Run): Step[] =>
+      block.hiddenSteps(planner, planner.batch(block.linears, run.count), rowsOf('input', inputs, run), [
+        rowsOf('output', outputs, run),
+      ]);
+    inWaves(planner, runs, chain, { least });
+  });
 }

@@ -40,9 +40,7 @@ export class Engine {
   /** Runs one kernel over the range from 0 to `size`, on this thread. */
   runOnce<Name extends string>(kernel: Kernel<Name>, args: Record<Name, Argument>, size: number): void {
     const writer = new ProgramWriter(1);
-    writer.stage([
-      { calls: [this.call(writer, kernel, args)], units: 1, unitSize: size, maxUnits: 1, unitNanoseconds: 1 },
-    ]);
+    writer.stage([{ calls: [this.call(writer, kernel, args)], units: 1, unitSize: size, unitNanoseconds: 1 }]);
     this.pool.runSync(writer.finish());
   }
 }

@@ -1,9 +1,8 @@
 /** The gate alone, over plain arrays. */
 
 import type { Gate } from '../math/gates.js';
-import { gateGradientFunction } from './backward.js';
-import { gateFunction, gateParameters } from './block.js';
 import type { Engine } from './engine.js';
+import { gateFunction, gateGradientFunction, gateParameters } from './gate-functions.js';
 import { type Bound, Planner, rowsAt, taking } from './planner.js';
 import { SYNC } from './pool/board.js';
 import { type Program, within } from './pool/program.js';

@@ -71,7 +71,7 @@ export function weightGradient(
   const units = blocksIn(linear[over]);
   // A pair of bfloat16 products takes as long as one float32 product.
   const unitNanoseconds = multiplyNanoseconds(engine, 'f32', (values * stride) / SUM_ROW_BYTES, 8 * values);
-  return { calls: [call], units, unitSize: BLOCK, maxUnits: units, unitNanoseconds };
+  return { calls: [call], units, unitSize: BLOCK, unitNanoseconds };
 }
 
 /** The bias's gradient, if the map has one. The range is of its outputs. */
@@ -81,5 +81,5 @@ export function biasGradient(planner: Planner, { outputs }: Linear, columns: Bou
   const kernel = columnSumKernel({ paired: isPaired(columns), accumulate: target.accumulate });
   const call = planner.engine.call(planner, kernel, { columns: start, count: outputs, stride, target: target.bias });
   const units = blocksIn(outputs);
-  return [{ calls: [call], units, unitSize: BLOCK, maxUnits: units, unitNanoseconds: stride / 100 }];
+  return [{ calls: [call], units, unitSize: BLOCK, unitNanoseconds: stride / 100 }];
 }

@@ -21,6 +21,13 @@ export interface Precision {
   readonly compute?: Compute;
 }
 
+/** Maps of the same form are planned alike, but for the blocks that hold them. */
+export const formOf = (linears: readonly Linear[]): string =>
+  linears.map(({ layout, outputs, bias }) => `${layout.name} ${outputs} ${!!bias}`).join();
+
+export const blocksOf = (linears: readonly Linear[]): Block[] =>
+  linears.flatMap(({ block, bias }) => (bias ? [block, bias] : [block]));
+
 export function widenedLinear(engine: Engine, linear: Omit<Linear, 'format'>, check: () => void): StoredLinear {
   const { bias, outputs } = linear;
   return { weight: widenedMatrix(engine, linear, check), bias: bias && floatsOf(bias, outputs).slice() };

@@ -3,7 +3,7 @@
 import { floatBits, range } from '../compiler/builder.js';
 import type { StoredMixture, StoredProjections } from '../formats/stored.js';
 import { logistic, Router, type Routing } from '../math/routing.js';
-import { cutTokens, FeedForward, inWaves } from './block.js';
+import { FeedForward } from './block.js';
 import type { Engine } from './engine.js';
 import type { Elementwise } from './kernels/map.js';
 import type { Linear, LinearSet, Precision } from './linear.js';
@@ -11,6 +11,7 @@ import type { Block } from './machines/machine.js';
 import { cached, type Pass } from './pass.js';
 import { type Bound, identity, inSequence, outputNanoseconds, Planner, rowsAt } from './planner.js';
 import { type Place, type Step, within } from './pool/program.js';
+import { cutTokens, inWaves } from './waves.js';
 
 export interface Mixture {
   readonly experts: readonly FeedForward[];
@@ -133,7 +134,7 @@ function stageExperts(
     return steps;
   };
   // One task adds every expert to its own columns, so no two threads meet and the order of the sum is fixed.
-  inWaves(planner, batches, chain, (steps) => [inSequence(steps)]);
+  inWaves(planner, batches, chain, { lastStage: (steps) => [inSequence(steps)] });
 }
 
 export function mixturePass(engine: Engine, threads: number, mixture: Mixture): Pass {

@@ -58,13 +58,7 @@ function deliver(lane: Lane, { outputWidth }: Pass, out: Float32Array, first: nu
 }
 
 /** The arrays have been checked, and are the same or do not overlap. */
-export function runSync(
-  { machine, pool }: Engine,
-  pass: Pass,
-  tokens: number,
-  x: Float32Array,
-  out: Float32Array,
-): void {
+function runSync({ machine, pool }: Engine, pass: Pass, tokens: number, x: Float32Array, out: Float32Array): void {
   if (tokens === 0) return;
   const lane = pool.lanes[SYNC];
   const output = machine.addressOf?.(out);

@@ -112,7 +112,7 @@ export class Planner extends ProgramWriter {
     const light = fn === identity && !sinks.some(({ stream }) => stream.kind === 'tiles' && stream.format.corrections);
     const speed = MAPPED_PER_NANOSECOND[light ? 'light' : 'heavy'] * this.engine.target.lanes;
     const units = blocksIn(width);
-    return { calls: [call], units, unitSize: BLOCK, maxUnits: units, unitNanoseconds: (BLOCK * batch.tokens) / speed };
+    return { calls: [call], units, unitSize: BLOCK, unitNanoseconds: (BLOCK * batch.tokens) / speed };
   }
 
   /** Applies one or two maps of the same width to a batch, or each to its own, and then the epilogue to their results. */
@@ -199,9 +199,9 @@ export function outputNanoseconds(engine: Engine, { format, records, outputBytes
 export function inSequence(steps: readonly Step[]): Step {
   return {
     units: steps[0].units,
-    unitSize: BLOCK,
+    unitSize: steps[0].unitSize,
     calls: ([] as Call[]).concat(...steps.map(({ calls }) => calls)),
-    maxUnits: Math.min(...steps.map(({ maxUnits }) => maxUnits)),
+    maxUnits: Math.min(...steps.map(({ units, maxUnits = units }) => maxUnits)),
     unitNanoseconds: steps.reduce((sum, step) => sum + step.unitNanoseconds, 0),
   };
 }

@@ -3,11 +3,11 @@
 import { mapProjections, type Projections } from '../formats/stored.js';
 import type { Block, Machine } from './machines/machine.js';
 import { type Loan, lend } from './stash.js';
-import type { Gradients } from './tape.js';
+import type { GradientPlaces } from './tape.js';
 
 /** A pass opens its sink, commits if it ends well, and closes it either way. */
 export interface GradientSink {
-  open(tokens: number): Gradients;
+  open(tokens: number): GradientPlaces;
   commit(): void;
   close(): void;
 }
@@ -22,7 +22,7 @@ export class RowSink implements GradientSink {
     private readonly staged: boolean,
   ) {}
 
-  open(tokens: number): Gradients {
+  open(tokens: number): GradientPlaces {
     const address = (values: Float32Array): number => {
       const loan = lend(this.machine, values, this.staged);
       this.loans.push(loan);
@@ -59,7 +59,7 @@ export class Accumulator implements GradientSink {
 
   constructor(readonly parts: Projections<Companion>) {}
 
-  open(tokens: number): Gradients {
+  open(tokens: number): GradientPlaces {
     const before = this.state;
     this.after = before === 'empty' && tokens > 0 ? 'gathered' : before;
     this.state = 'torn';

@@ -2,13 +2,13 @@
 
 import type { TokenFunction } from '../backend.js';
 import { FLOAT_TYPES, type FloatType } from '../formats/narrow.js';
-import { type DenseSettings, mapProjections, type Projections, partsOf } from '../formats/stored.js';
-import { backwardStages, recomputeSteps, rehideStep } from './backward.js';
-import { type FeedForward, inWaves, type Kept } from './block.js';
-import { outputEpilogue, rowStep } from './dense.js';
+import { mapProjections, type Projections, partsOf } from '../formats/stored.js';
+import { backwardStages, recomputeHiddenStep, recomputeSteps } from './backward.js';
+import type { FeedForward, Kept } from './block.js';
+import { type Ending, outputEpilogue, rowStep, stageBlock } from './dense.js';
 import type { Engine } from './engine.js';
 import { columnsAt, columnsBytes, type GradientTarget, reserveColumns } from './gradient.js';
-import { normalizeGradientKernel, normalizeKernel } from './kernels/normalize.js';
+import { normalizeGradientKernel } from './kernels/normalize.js';
 import { Offsets } from './offsets.js';
 import { cached, type Pass, tokenFunction } from './pass.js';
 import { type Bound, Planner, rowsAt } from './planner.js';
@@ -17,7 +17,7 @@ import { type Place, type Program, within } from './pool/program.js';
 import { createStash, lend, type Stash, unwrittenFloats } from './stash.js';
 
 /** The addresses of a layer's gradients. */
-export interface Gradients {
+export interface GradientPlaces {
   readonly parts: Projections<{ readonly weight: number; readonly bias?: number }>;
   /** As float32 weights are packed, or else as rows. */
   readonly packed: boolean;
@@ -27,7 +27,7 @@ export interface Gradients {
 export interface Tape {
   readonly forward: Required<TokenFunction>;
   /** From dy to dx. */
-  backward(gradients?: Gradients): Required<TokenFunction>;
+  backward(gradients?: GradientPlaces): Required<TokenFunction>;
   /** No call is running. */
   free(): void;
 }
@@ -36,7 +36,7 @@ export interface Tape {
 const KEPT = 0;
 const GRADIENTS = { gate: 1, up: 3, down: 5 };
 
-type Writing = Pick<Gradients, 'packed' | 'accumulate'>;
+type Writing = Pick<GradientPlaces, 'packed' | 'accumulate'>;
 
 export class Trainer {
   private readonly programs = new Map<string, (tokens: number) => Program[]>();
@@ -45,7 +45,7 @@ export class Trainer {
     readonly engine: Engine,
     readonly threads: number,
     readonly block: FeedForward,
-    private readonly settings: Pick<DenseSettings, 'residual' | 'normalize'>,
+    private readonly settings: Ending,
   ) {}
 
   /** A type of the layer's that cannot be trained, if there is one. */
@@ -75,21 +75,8 @@ export class Trainer {
   }
 
   private writeForward(tokens: number, recompute: boolean): Program {
-    const { block, settings } = this;
-    const width = block.up.inputs;
     const planner = new Planner(this.engine, this.threads);
-    inWaves(planner, this.batches(tokens, recompute).batches, ({ first, count, kept }) => {
-      const [x, y] = [within('input'), within('output')].map((place) => rowsAt(place, width, first));
-      return block.steps(
-        planner,
-        planner.batch(block.linears, count),
-        x,
-        outputEpilogue(x, y, settings.residual),
-        kept,
-      );
-    });
-    if (settings.normalize)
-      planner.stage([rowStep(planner, normalizeKernel, tokens, { rows: within('output'), width })]);
+    stageBlock(planner, this.block, this.settings, this.batches(tokens, recompute).batches);
     return planner.finish();
   }
 
@@ -102,7 +89,7 @@ export class Trainer {
       planner.reserveTiles(batch, [block.down]),
       rowsAt(planner.reserve(4 * tokens * width), width),
     ];
-    planner.stage([rehideStep(planner, block, batch, kept, [...hidden.values()])]);
+    planner.stage([recomputeHiddenStep(planner, block, batch, kept, [...hidden.values()])]);
     planner.stage([
       planner.project(batch, hidden, [block.down], outputEpilogue(kept.input, rows, this.settings.residual)),
     ]);
@@ -155,7 +142,7 @@ export class Trainer {
     stash: Stash,
     recompute: boolean,
     way: 'forward' | 'backward',
-    gradients?: Gradients,
+    gradients?: GradientPlaces,
   ): Iterable<Program> {
     const writing = gradients && { packed: gradients.packed, accumulate: gradients.accumulate };
     const key = `${way} ${recompute} ${writing?.packed} ${writing?.accumulate}`;

@@ -114,6 +114,7 @@ export class Router {
       weights[i] = score(logits[start + experts[i]], softmax, largest, divisor);
       sum += weights[i];
     }
+    // Sigmoid scores can all be zero. The small term is DeepSeek's.
     for (let i = 0; i < experts.length; i++) weights[i] = (scale * weights[i]) / (renormalize ? sum + 1e-20 : 1);
   }
 }

@@ -120,3 +120,15 @@ onCpu(onEveryIsa)('a value does not depend on the length or alignment of its arr
   expectSameBits(g, randomValues(70_000, 1, 3));
   expectSameBits(u, randomValues(70_000, 2));
 });
+
+onCpu(onEveryIsa)('out may be either operand, and threads change no bit', (target) => {
+  const [g, u] = [randomValues(300_001, 1, 3), randomValues(300_001, 2)];
+  const expected = target.gate(g, u, { threads: 1 });
+  const [ownG, ownU] = [g.slice(), u.slice()];
+  expect(target.gate(ownG, u, { out: ownG, threads: 5 })).toBe(ownG);
+  expectSameBits(ownG, expected);
+  expectSameBits(target.gate(g, ownU, { out: ownU }), expected);
+  const [first, second] = [u.subarray(0, 8), u.subarray(4, 12)];
+  expect(() => target.gate(g.subarray(0, 8), first, { out: second })).toThrow(/out must be u itself or apart from it/);
+  expect(() => target.gate(g, u, { out: first })).toThrow(/out must have 300001 values, got 8/);
+});

@@ -1,7 +1,7 @@
 // Real kernels, for the tests of each target's encoder.
 
 import { at, Builder } from '../../dist/compiler/builder.js';
-import { gateFunction } from '../../dist/cpu/block.js';
+import { gateFunction } from '../../dist/cpu/gate-functions.js';
 import { activationFormat } from '../../dist/cpu/kernels/activations.js';
 import { convertKernel } from '../../dist/cpu/kernels/convert.js';
 import { frameOf } from '../../dist/cpu/kernels/kernel.js';

@@ -33,7 +33,8 @@ export interface Step {
   /** The range is `units` times `unitSize` long, and is cut between units. */
   readonly units: number;
   readonly unitSize: number;
-  readonly maxUnits: number;
+  /** The most for one task, where scratch bounds it. */
+  readonly maxUnits?: number;
   /** A rough time for one unit on one thread. */
   readonly unitNanoseconds: number;
 }
@@ -63,7 +64,11 @@ function deal(steps: readonly Step[], seats: number, total: number): Stage {
       const wanted = seats === 1 || left < 2 * MIN_TASK_NANOSECONDS ? left : left / 2;
       const rounded = Math.max(1, Math.round(wanted / step.unitNanoseconds));
       // Products take units in pairs where they can.
-      const units = Math.min(step.maxUnits, step.units - unit, wanted < left && rounded > 2 ? rounded & ~1 : rounded);
+      const units = Math.min(
+        step.maxUnits ?? Infinity,
+        step.units - unit,
+        wanted < left && rounded > 2 ? rounded & ~1 : rounded,
+      );
       stage.tasks.push({ step, begin: unit * step.unitSize, end: (unit + units) * step.unitSize });
       unit += units;
       dealt += units * step.unitNanoseconds;
@@ -77,7 +82,7 @@ function deal(steps: readonly Step[], seats: number, total: number): Stage {
 export interface Program {
   readonly schedule: readonly number[];
   /** Arguments and tables, as 32-bit words. */
-  readonly data: readonly number[];
+  readonly data: Int32Array;
   /** For each region, the slots in `data` that hold an offset into it, to which its address must be added. */
   readonly patches: readonly (readonly number[])[];
   readonly workBytes: number;
@@ -85,9 +90,13 @@ export interface Program {
   readonly nanoseconds: number;
 }
 
+/** Enough for a dense layer's one batch. */
+const FIRST_DATA_WORDS = 256;
+
 export class ProgramWriter {
   private readonly stages: Stage[] = [];
-  private readonly data: number[] = [];
+  private data = new Int32Array(FIRST_DATA_WORDS);
+  private words = 0;
   private readonly patches: number[][] = REGIONS.map(() => []);
   private readonly blockSlots: { word: number; block: Block }[] = [];
   private nanoseconds = 0;
@@ -101,9 +110,19 @@ export class ProgramWriter {
 
   /** Room among the program's own data for this many 32-bit words. */
   table(words: number): Place {
-    const place = within('data', 4 * this.data.length);
-    for (let i = roundUp(words, 2); i > 0; i--) this.data.push(0);
-    return place;
+    return within('data', 4 * this.extend(roundUp(words, 2)));
+  }
+
+  /** Returns the first of this many further words of data. */
+  private extend(count: number): number {
+    const first = this.words;
+    this.words += count;
+    if (this.words > this.data.length) {
+      const old = this.data;
+      this.data = new Int32Array(4 * this.words);
+      this.data.set(old);
+    }
+    return first;
   }
 
   setWord(offset: number, word: number): void {
@@ -120,15 +139,16 @@ export class ProgramWriter {
     steps: readonly Step[],
     swap: (block: Block) => Block,
   ): { steps: Step[]; dataOffset: number } {
+    const firstWord = this.extend(other.words);
     const { data } = this;
-    const firstWord = data.length;
     const dataOffset = 4 * firstWord;
-    const shifts = { input: 0, output: 0, data: dataOffset, work: this.work.take(other.work.peak) };
-    data.push(...other.data);
+    // In the order of REGIONS.
+    const shifts = [0, 0, this.work.take(other.work.peak), dataOffset];
+    if (other.data.length > other.words) other.data = other.data.slice(0, other.words);
+    data.set(other.data, firstWord);
     for (let region = 0; region < REGIONS.length; region++) {
-      const shift = shifts[REGIONS[region]];
       for (const word of other.patches[region]) {
-        data[firstWord + word] += shift;
+        data[firstWord + word] += shifts[region];
         this.patches[region].push(firstWord + word);
       }
     }
@@ -150,9 +170,9 @@ export class ProgramWriter {
   }
 
   call(kernel: number, args: readonly Argument[]): Call {
-    const argumentsOffset = 4 * this.data.length;
+    let word = this.extend(2 * args.length);
+    const argumentsOffset = 4 * word;
     for (const argument of args) {
-      const word = this.data.length;
       if (typeof argument === 'number') this.setSlot(word, argument);
       else if ('region' in argument) {
         const index = patchIndex(argument.region);
@@ -163,6 +183,7 @@ export class ProgramWriter {
         this.blockSlots.push({ word, block: argument });
         this.setSlot(word, argument.address);
       }
+      word += 2;
     }
     return { kernel, argumentsOffset };
   }
@@ -197,7 +218,7 @@ export class ProgramWriter {
     }
     return {
       schedule: head.concat(tail),
-      data: this.data,
+      data: this.data.subarray(0, this.words),
       patches: this.patches,
       workBytes: this.work.peak,
       threads: Math.max(1, ...this.stages.map(({ shareEnds }) => shareEnds.length)),

@@ -1,9 +1,10 @@
 /** Writes the parts of a decoder into a program for a batch of tokens. */
 
 import { floatBits, range } from '../../compiler/builder.js';
-import { cutTokens, FeedForward, gateFunction, gateParameters } from '../../cpu/block.js';
+import { FeedForward } from '../../cpu/block.js';
 import { addInput } from '../../cpu/dense.js';
 import type { Engine } from '../../cpu/engine.js';
+import { gateFunction, gateParameters } from '../../cpu/gate-functions.js';
 import type { Linear } from '../../cpu/linear.js';
 import type { Block } from '../../cpu/machines/machine.js';
 import {
@@ -17,6 +18,7 @@ import {
   type Tiles,
 } from '../../cpu/planner.js';
 import { type Argument, type Call, type Place, type Step, within } from '../../cpu/pool/program.js';
+import { cutTokens } from '../../cpu/waves.js';
 import { attentionKernel, attentionTile } from '../kernels/attention.js';
 import { type CacheName, rememberKernel, slotOf } from '../kernels/cache.js';
 import { embeddingKernel } from '../kernels/embedding.js';
