@@ -46,9 +46,7 @@ export async function loadFFN(source: Source, given: LoadOptions = {}): Promise<
   // A wrong variant is refused before anything is downloaded.
   if (options.variant !== undefined) resolveGate(options);
   const { withLayer } = await readers();
-  return withLayer(source, options, (stored) =>
-    buildLayer({ ...stored, activation: resolveGate(options, stored.activation) }, options),
-  );
+  return withLayer(source, options, (stored) => buildLayer(stored, options));
 }
 
 /** Describes every feed-forward layer, from headers alone. */

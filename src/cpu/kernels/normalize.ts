@@ -1,8 +1,9 @@
 /** Scaling rows to unit L2 norm, and its gradient. */
 
-import { at, type Builder } from '../../compiler/builder.js';
+import type { Builder } from '../../compiler/builder.js';
 import type { Int, Vector } from '../../compiler/ir.js';
 import { eachInTask, type Frame, type Kernel } from './kernel.js';
+import { eachPiece } from './rows.js';
 
 /** The floor under the norm in PyTorch's `normalize`. */
 const EPSILON = 1e-12;
@@ -17,11 +18,9 @@ function eachVector<Name extends string>(
 ): void {
   const width = frame.argument('width');
   const starts = arrays.map((name) => k.plus(k.times(k.times(row, width), 4), frame.argument(name)));
-  k.loop(width, k.target.lanes, (column) => {
-    const mask = k.laneMask(0, k.minus(width, column));
-    const places = starts.map((start) => at(k.plus(k.times(column, 4), start)));
-    const result = body(...places.map((place) => k.loadMasked(place, mask)));
-    if (result) k.storeMasked(places[0], result as Vector, mask);
+  eachPiece(k, width, ({ load, store }) => {
+    const result = body(...starts.map((start) => load(start)));
+    if (result) store(starts[0], result as Vector);
   });
 }
 

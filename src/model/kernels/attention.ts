@@ -8,6 +8,7 @@ import { at, type Builder, bits, range } from '../../compiler/builder.js';
 import type { Capabilities, Int, Vector } from '../../compiler/ir.js';
 import { eachInTask, type Frame, type Kernel } from '../../cpu/kernels/kernel.js';
 import { LINE_BYTES } from '../../cpu/kernels/product.js';
+import { eachPiece, remainder, rowAt } from '../../cpu/kernels/rows.js';
 import { decay } from '../../math/functions.js';
 import {
   CACHE_NAMES,
@@ -19,7 +20,6 @@ import {
   slotAt,
   slotOf,
 } from './cache.js';
-import { eachPiece, remainder, rowAt } from './rows.js';
 
 /** `rows` points to the first query of token 0. Each query is replaced by its result. */
 const NAMES = ['rows', 'stride', 'tokens', ...CACHE_NAMES] as const;

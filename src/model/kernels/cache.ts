@@ -8,8 +8,8 @@ import { at, type Builder, range } from '../../compiler/builder.js';
 import type { Capabilities, Int, Vector } from '../../compiler/ir.js';
 import { eachInTask, type Frame, type Kernel } from '../../cpu/kernels/kernel.js';
 import { toBf16 } from '../../cpu/kernels/rounding.js';
+import { eachPiece, remainder, rowAt } from '../../cpu/kernels/rows.js';
 import { roundUp } from '../../cpu/machines/machine.js';
-import { eachPiece, remainder, rowAt } from './rows.js';
 
 export const PAGE_POSITIONS = 64;
 export const PAGE_ENTRY_BYTES = 8;

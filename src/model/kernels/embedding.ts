@@ -3,8 +3,8 @@ import type { Int } from '../../compiler/ir.js';
 import { rewriteRecords } from '../../cpu/kernels/convert.js';
 import { eachInTask, type Kernel } from '../../cpu/kernels/kernel.js';
 import { panelWidth } from '../../cpu/kernels/panel.js';
+import { remainder } from '../../cpu/kernels/rows.js';
 import { BLOCK, type Layout, layoutOf } from '../../cpu/layout.js';
-import { remainder } from './rows.js';
 
 const NAMES = ['weights', 'outputBytes', 'ids', 'rows', 'width'] as const;
 

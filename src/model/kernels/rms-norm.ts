@@ -1,7 +1,7 @@
 import { at, type Builder } from '../../compiler/builder.js';
 import type { Int, Vector } from '../../compiler/ir.js';
 import { eachInTask, type Kernel } from '../../cpu/kernels/kernel.js';
-import { eachPiece, rowAt } from './rows.js';
+import { eachPiece, rowAt } from '../../cpu/kernels/rows.js';
 
 const NAMES = ['from', 'to', 'stride', 'parts', 'width', 'weight', 'constants'] as const;
 

@@ -1,7 +1,7 @@
 /** Rotary positions. Value i of a head is paired with value i + headSize / 2, as in transformers. */
 
 import { eachInTask, type Kernel } from '../../cpu/kernels/kernel.js';
-import { eachPiece, rowAt } from './rows.js';
+import { eachPiece, rowAt } from '../../cpu/kernels/rows.js';
 
 const NAMES = ['rows', 'stride', 'heads', 'angles'] as const;
 

@@ -1,8 +1,8 @@
 import { at } from '../../compiler/builder.js';
 import type { Vector } from '../../compiler/ir.js';
 import { eachInTask, type Kernel } from '../../cpu/kernels/kernel.js';
+import { eachPiece } from '../../cpu/kernels/rows.js';
 import { decay } from '../../math/functions.js';
-import { eachPiece } from './rows.js';
 
 /** Stores two floats for each of the task's rows: its peak, and the sum of exp((x − peak) · the float at `sharpness`). */
 export const softmaxTotalsKernel: Kernel<'rows' | 'width' | 'totals' | 'sharpness'> = {
