@@ -1,6 +1,5 @@
 export { CheckpointError } from './checkpoint/error.js';
-export type { TensorNames } from './formats/origin.js';
-export type { Split } from './formats/views.js';
+export type { Split, TensorNames } from './formats/origin.js';
 export { createFFN, createMoE, type FFNOptions, type MoEOptions } from './layers/create.js';
 export { gate, gateBackward } from './layers/gate.js';
 export type { DenseRunOptions, GateOptions, RunOptions } from './layers/options.js';

@@ -1,6 +1,7 @@
 /** Where checkpoints meet layers. */
 
 import type { CheckpointSummary, LayerListing } from './checkpoint/inspect.js';
+import type { OpenOptions, ReadOptions } from './checkpoint/options.js';
 import {
   checkOpenOptions,
   checkReadOptions,
@@ -9,7 +10,6 @@ import {
   snapshot,
   TENSOR_KEYS,
 } from './checkpoint/options.js';
-import type { OpenOptions, ReadOptions } from './checkpoint/read.js';
 import type { Source } from './checkpoint/sources/locate.js';
 import { buildLayer } from './layers/build.js';
 import { checkKeys } from './layers/check.js';
@@ -25,8 +25,8 @@ import type { FFN, MoE } from './layers/types.js';
 import type { WebGpuFFN } from './layers/webgpu-types.js';
 
 export type { CheckpointSummary, LayerListing, LayerSummary } from './checkpoint/inspect.js';
+export type { OpenOptions } from './checkpoint/options.js';
 export type { Progress } from './checkpoint/progress.js';
-export type { OpenOptions } from './checkpoint/read.js';
 export type { Source } from './checkpoint/sources/locate.js';
 
 export interface LoadOptions extends ReadOptions, GateOptions, DenseRunOptions {}

@@ -4,13 +4,14 @@ import type { Variant } from '../math/gates.js';
 import type { Checkpoint, Format } from './containers/open.js';
 import type { TensorEntry } from './containers/tensor.js';
 import { printable } from './error.js';
-import { type Block, findBlocks } from './models/blocks.js';
+import type { Block } from './models/block.js';
+import { findBlocks } from './models/blocks.js';
 import { findMeaning } from './models/meaning.js';
 import { planLayer } from './models/plan.js';
 import { checkScheme } from './models/quantization.js';
 import { Settings } from './models/settings.js';
 import { BlockTensors, parameterCount } from './models/tensors.js';
-import type { OpenOptions } from './read.js';
+import type { OpenOptions } from './options.js';
 
 export interface LayerListing {
   name: string;

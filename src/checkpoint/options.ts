@@ -1,10 +1,26 @@
-/** Checks of the options that say what to read. */
+/** The options that say what to read, and their checks. */
 
 import type { TensorNames } from '../formats/origin.js';
-import { SPLITS } from '../formats/views.js';
+import { SPLITS } from '../formats/origin.js';
 import { quote } from './error.js';
-import { isObject } from './json.js';
-import type { OpenOptions, ReadOptions } from './read.js';
+import { isObject, type JsonObject } from './json.js';
+import type { Progress } from './progress.js';
+
+export interface OpenOptions {
+  /** Settings that replace those of the config.json or the GGUF file, or stand in for a missing config. */
+  config?: JsonObject;
+  signal?: AbortSignal;
+}
+
+export interface ReadOptions extends OpenOptions {
+  /** The model's own block number, or a start of the layer's name that fits just one. Optional if there is one layer. */
+  layer?: number | string;
+  /** Tensor names, for a model that we do not know. */
+  tensors?: TensorNames;
+  /** Tensors inside the block that may be left out. */
+  ignore?: readonly string[];
+  onProgress?(progress: Progress): void;
+}
 
 export const OPEN_KEYS = ['config', 'signal'];
 export const READ_KEYS = [...OPEN_KEYS, 'layer', 'tensors', 'ignore', 'onProgress'];
@@ -58,8 +74,17 @@ export function checkReadOptions(options: ReadOptions): void {
   checkTensorNames(tensors);
 }
 
-/** A copy, since the caller may change the options for another call while this one waits. */
+/** NaN and the infinities become strings, as they do in a config.json, where JSON's null would mean unset. */
+const keepNonFinite = (_: string, value: unknown): unknown =>
+  typeof value === 'number' && !Number.isFinite(value) ? `${value}` : value;
+
+/** A copy, since the caller may change the options for another call while this one waits. Digits name a number. */
 export function snapshot<T extends ReadOptions>(options: T): T {
-  const { tensors, ignore, config } = options;
-  return { ...options, ...structuredClone({ tensors, ignore, config }) };
+  const { layer, tensors, ignore, config } = options;
+  return {
+    ...options,
+    layer: typeof layer === 'string' && /^\d+$/.test(layer) ? Number(layer) : layer,
+    // Unlike structuredClone, this sees through the proxies that UI frameworks keep state in.
+    ...JSON.parse(JSON.stringify({ tensors, ignore, config }, keepNonFinite)),
+  };
 }

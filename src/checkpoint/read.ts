@@ -1,11 +1,9 @@
 /** One layer of a checkpoint, as a description that a back end can be built from. */
 
-import type { TensorNames } from '../formats/origin.js';
 import type { StoredLayer } from '../formats/stored.js';
 import { type Gate, type Variant, variants } from '../math/gates.js';
 import { type Checkpoint, openCheckpoint } from './containers/open.js';
 import { CheckpointError } from './error.js';
-import type { JsonObject } from './json.js';
 import { chooseBlock, findBlocks, namedBlock, originOf } from './models/blocks.js';
 import type { ReadTensor } from './models/matrices.js';
 import { findMeaning } from './models/meaning.js';
@@ -13,24 +11,9 @@ import { planLayer } from './models/plan.js';
 import { checkScheme } from './models/quantization.js';
 import { Settings } from './models/settings.js';
 import { BlockTensors } from './models/tensors.js';
-import { type Progress, watchReads } from './progress.js';
+import type { OpenOptions, ReadOptions } from './options.js';
+import { watchReads } from './progress.js';
 import { locate, type Source } from './sources/locate.js';
-
-export interface OpenOptions {
-  /** Settings that replace those of the config.json or the GGUF file, or stand in for a missing config. */
-  config?: JsonObject;
-  signal?: AbortSignal;
-}
-
-export interface ReadOptions extends OpenOptions {
-  /** The model's own block number, or a start of the layer's name that fits just one. Optional if there is one layer. */
-  layer?: number | string;
-  /** Tensor names, for a model that we do not know. */
-  tensors?: TensorNames;
-  /** Tensors inside the block that may be left out. */
-  ignore?: readonly string[];
-  onProgress?(progress: Progress): void;
-}
 
 /** The checkpoint's files stay open until `use` settles. */
 export async function withCheckpoint<T>(

@@ -2,7 +2,7 @@
 
 import { type Command, Option } from 'commander';
 import { writeWhole } from '../checkpoint/saving/output.js';
-import { SPLITS } from '../formats/views.js';
+import { SPLITS } from '../formats/origin.js';
 import { createFFN, type FFN, type LoadOptions, loadFFN, type MoE, type Tensor } from '../index.js';
 import { DENSE_BACKENDS, type DenseRunOptions } from '../layers/options.js';
 import { encodeNpy, readNpy } from './npy.js';

@@ -1,4 +1,7 @@
-import type { Split } from './views.js';
+export const SPLITS = ['gate-first', 'gate-last', 'interleaved'] as const;
+
+/** Where the gate's rows lie in a matrix that holds both gate and up. Interleaved, they are the even ones. */
+export type Split = (typeof SPLITS)[number];
 
 /** Either `gateUp` and `split`, or `up` with a `gate` unless the block is plain. */
 export interface TensorNames {

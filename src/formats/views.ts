@@ -1,12 +1,8 @@
 /** Matrices that are rearrangements of others. Nothing is read until the view is. */
 
+import type { Split } from './origin.js';
 import type { StoredLinear, StoredMatrix } from './stored.js';
 import { rowBytes, weightTypes } from './types.js';
-
-export const SPLITS = ['gate-first', 'gate-last', 'interleaved'] as const;
-
-/** Where the gate's rows lie in a matrix that holds both gate and up. Interleaved, they are the even ones. */
-export type Split = (typeof SPLITS)[number];
 
 /** Values as their bits, which a copy cannot alter. */
 type Words = Uint32Array | Uint16Array;

@@ -3,7 +3,7 @@
 /** The public shapes of data and layers. */
 
 import type { LayerInfo } from '../backend.js';
-import type { Split } from '../formats/views.js';
+import type { Split } from '../formats/origin.js';
 import type { Variant } from '../math/gates.js';
 import type { Routes } from '../math/routing.js';
 

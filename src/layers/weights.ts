@@ -1,5 +1,6 @@
 /** Turns the caller's arrays, or a seed, into descriptions of stored weights. */
 
+import { SPLITS } from '../formats/origin.js';
 import {
   type Part,
   type Projections,
@@ -8,7 +9,7 @@ import {
   type StoredMatrix,
   type StoredProjections,
 } from '../formats/stored.js';
-import { SPLITS, splitFused, transposed } from '../formats/views.js';
+import { splitFused, transposed } from '../formats/views.js';
 import { checkChoice, checkFloats, checkKeys, checkTensor, describe, required } from './check.js';
 import { fillUniform, subSeed } from './random.js';
 import type { FusedWeights, OwnFloats, Tensor, Weights } from './types.js';

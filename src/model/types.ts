@@ -1,7 +1,7 @@
 /** The public face of a language model. */
 
+import type { OpenOptions } from '../checkpoint/options.js';
 import type { Progress } from '../checkpoint/progress.js';
-import type { OpenOptions } from '../checkpoint/read.js';
 import type { RunOptions } from '../layers/options.js';
 import type { LayerInfo } from '../layers/types.js';
 import type { ModelShape } from './stored.js';

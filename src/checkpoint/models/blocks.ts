@@ -3,24 +3,12 @@
 import type { Origin, TensorNames } from '../../formats/origin.js';
 import type { Checkpoint } from '../containers/open.js';
 import { CheckpointError, printable, quote, quoteList } from '../error.js';
+import type { Block } from './block.js';
 import { type Family, families, knownByNames } from './families.js';
 import { type Layout, matrixNames } from './layouts.js';
 import { savedBlock } from './saved.js';
 import type { Settings } from './settings.js';
 import { packedName } from './tensors.js';
-
-export interface Block {
-  readonly name: string;
-  readonly layer: number;
-  /** What the layout's names follow. */
-  readonly prefix: string;
-  /** Every tensor inside the block, whether or not the layout has a place for it. */
-  readonly tensors: readonly string[];
-  readonly layout: Omit<Layout, 'prefix'>;
-  /** Absent where the names look familiar but the model is not known. */
-  readonly family?: Pick<Family, 'gate' | 'routing' | 'sizes'>;
-  readonly compute?: Origin['compute'];
-}
 
 type Candidate = Pick<Block, 'family'> & { readonly layout: Layout };
 

@@ -1,7 +1,6 @@
 /** How checkpoints name and arrange the tensors of a block. Names here follow the block's prefix. */
 
-import type { TensorNames } from '../../formats/origin.js';
-import type { Split } from '../../formats/views.js';
+import type { Split, TensorNames } from '../../formats/origin.js';
 
 export interface ProjectionNames extends TensorNames {
   /** The fused matrix starts with rows that belong to attention. */

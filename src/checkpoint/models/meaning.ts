@@ -5,11 +5,11 @@ import type { Routing } from '../../math/routing.js';
 import type { Checkpoint } from '../containers/open.js';
 import { CheckpointError, quote, quoteList } from '../error.js';
 import { GATE_SETTING } from './activations.js';
-import type { Block } from './blocks.js';
+import type { Block } from './block.js';
 import type { LayerPlan, MixturePlan } from './plan.js';
 import { findRouting, readChoices } from './routing.js';
 import type { Settings } from './settings.js';
-import { checkSizes } from './sizes.js';
+import type { SizeKeys } from './sizes.js';
 
 function unknownModel({ label, format }: Checkpoint, { architecture }: Settings, remedy: string): CheckpointError {
   const key = format === 'gguf' ? 'architecture' : 'model_type';
@@ -66,6 +66,32 @@ function checkBiases(settings: Settings, { projections }: LayerPlan): void {
     `the config sets mlp_bias to ${stated}, but ${quote(odd.name)} has ${odd.hasBias ? 'a' : 'no'} bias. ` +
       'To go by the tensors, pass config: { mlp_bias: null }.',
   );
+}
+
+/** A multimodal config gives no sizes for the resamplers and heads beside its language model. */
+const LANGUAGE_MODEL = /language_model|text_model|^(model\.)?layers\./;
+
+/** Holds a block's tensors to the sizes that its config states, so that a slice of a layer is not taken for one. */
+function checkSizes(settings: Settings, name: string, keys: SizeKeys, { projections, mixture }: LayerPlan): void {
+  if (settings.multimodal && !LANGUAGE_MODEL.test(name)) return;
+  const { dModel, dHidden, gated } = projections;
+  const pairs: [key: string | undefined, found: number | boolean | undefined][] = [
+    [keys.dModel, dModel],
+    [keys.dHidden, mixture ? undefined : dHidden],
+    [keys.expertHidden, mixture && dHidden],
+    [keys.sharedHidden, mixture?.shared?.dHidden],
+    [keys.gated, gated],
+  ];
+  for (const key of keys.experts ?? []) pairs.push([key, mixture?.experts.length]);
+  for (const [key, found] of pairs) {
+    const stated = key === undefined ? undefined : settings.own(key);
+    // A list, with a size for each layer, is not something that the reference code reads.
+    if (typeof stated !== typeof found || stated === found) continue;
+    throw new CheckpointError(
+      `the config sets ${key} to ${stated}, but the tensors of ${name} give ${found}. They may be a slice of the ` +
+        `model, or belong to another config. To go by the tensors, pass config: { ${key}: null }.`,
+    );
+  }
 }
 
 function checkNothingIsLeft(block: Block, unused: readonly string[]): void {

@@ -3,7 +3,7 @@
 import type { StoredMixture, StoredProjections } from '../../formats/stored.js';
 import { rowRun, splitFused } from '../../formats/views.js';
 import { quote } from '../error.js';
-import type { Block } from './blocks.js';
+import type { Block } from './block.js';
 import { type MixtureNames, matrixNames, type ProjectionNames } from './layouts.js';
 import type { ReadTensor } from './matrices.js';
 import { type BlockTensors, type LinearPlan, type Place, wrongShape } from './tensors.js';

@@ -7,7 +7,7 @@ import { CheckpointError, printable, quote } from '../error.js';
 import { isObject } from '../json.js';
 import { checkTensorNames, isGatedBy } from '../options.js';
 import { corruptNote, type Note } from '../saving/note.js';
-import type { Block } from './blocks.js';
+import type { Block } from './block.js';
 
 const isFloat = (value: unknown): boolean => typeof value === 'number' && Number.isFinite(Math.fround(value));
 const isFlag = (value: unknown): boolean => typeof value === 'boolean';

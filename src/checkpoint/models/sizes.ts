@@ -1,9 +1,3 @@
-/** Holds a block's tensors to the sizes that its config states, so that a slice of a layer is not taken for one. */
-
-import { CheckpointError } from '../error.js';
-import type { LayerPlan } from './plan.js';
-import type { Settings } from './settings.js';
-
 /** The settings that a family's reference code builds its block from. Configs often carry others that it ignores. */
 export interface SizeKeys {
   readonly dModel?: string;
@@ -30,33 +24,3 @@ export const sizes = {
   // Converters disagree on what `feed_forward_length` counts in fused blocks and mixtures.
   gguf: { dModel: 'embedding_length', experts: ['expert_count'] },
 } satisfies Record<string, SizeKeys>;
-
-/** A multimodal config gives no sizes for the resamplers and heads beside its language model. */
-const LANGUAGE_MODEL = /language_model|text_model|^(model\.)?layers\./;
-
-export function checkSizes(
-  settings: Settings,
-  name: string,
-  keys: SizeKeys,
-  { projections, mixture }: LayerPlan,
-): void {
-  if (settings.multimodal && !LANGUAGE_MODEL.test(name)) return;
-  const { dModel, dHidden, gated } = projections;
-  const pairs: [key: string | undefined, found: number | boolean | undefined][] = [
-    [keys.dModel, dModel],
-    [keys.dHidden, mixture ? undefined : dHidden],
-    [keys.expertHidden, mixture && dHidden],
-    [keys.sharedHidden, mixture?.shared?.dHidden],
-    [keys.gated, gated],
-  ];
-  for (const key of keys.experts ?? []) pairs.push([key, mixture?.experts.length]);
-  for (const [key, found] of pairs) {
-    const stated = key === undefined ? undefined : settings.own(key);
-    // A list, with a size for each layer, is not something that the reference code reads.
-    if (typeof stated !== typeof found || stated === found) continue;
-    throw new CheckpointError(
-      `the config sets ${key} to ${stated}, but the tensors of ${name} give ${found}. They may be a slice of the ` +
-        `model, or belong to another config. To go by the tensors, pass config: { ${key}: null }.`,
-    );
-  }
-}

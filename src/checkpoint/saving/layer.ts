@@ -1,7 +1,7 @@
 /** A dense layer as a file. models/saved.ts reads it back. */
 
 import { FLOAT_TYPES, type FloatType, holdsExactly } from '../../formats/narrow.js';
-import type { TensorNames } from '../../formats/origin.js';
+import type { Split, TensorNames } from '../../formats/origin.js';
 import {
   type DenseSettings,
   type Part,
@@ -10,7 +10,6 @@ import {
   type StoredProjections,
 } from '../../formats/stored.js';
 import type { TypeName } from '../../formats/types.js';
-import type { Split } from '../../formats/views.js';
 import { layouts } from '../models/layouts.js';
 import { sibling } from '../models/tensors.js';
 import { CHUNK_VALUES, type OutputFile, type OutputTensor, safetensorsFile } from './writer.js';
