@@ -37,7 +37,7 @@ async function ceiling(key, measure) {
 }
 
 async function limitOf({ operations = 0, compute = 'f32', bytes }) {
-  const size = Math.min(2 ** 28, Math.max(2 ** 20, 4 ** Math.round(Math.log2(bytes) / 2)));
+  const size = Math.min(2 ** 28, Math.max(2 ** 20, Math.round(2 ** (Math.round(2 * Math.log2(bytes)) / 2))));
   const peak = await ceiling(compute, () => measurePeak({ backend, compute }));
   const bandwidth = await ceiling(size, () => measureBandwidth({ backend, bytes: size }));
   return 1000 * Math.max(operations / peak, bytes / bandwidth);
