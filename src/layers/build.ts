@@ -1,6 +1,7 @@
 /** Makes a layer from a description of stored weights, wherever that came from. Shapes are checked here. */
 
 import { denseOnCpu, mixtureOnCpu } from '../cpu/backend.js';
+import { MAX_EXPERTS, MAX_WIDTH } from '../formats/limits.js';
 import type { StoredDense, StoredLayer, StoredLinear, StoredMixture, StoredProjections } from '../formats/stored.js';
 import { type Variant, variants } from '../math/gates.js';
 import type { Routing } from '../math/routing.js';
@@ -8,7 +9,6 @@ import { checkFloats, checkInteger, required } from './check.js';
 import { DenseLayer } from './dense.js';
 import { MixtureLayer } from './mixture.js';
 import { type DenseRunOptions, type GateOptions, onCpu, resolveGate } from './options.js';
-import { MAX_EXPERTS, MAX_WIDTH } from './sizing.js';
 import type { FFN, MoE } from './types.js';
 
 /** Returns the count of parameters. */

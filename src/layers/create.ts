@@ -1,5 +1,6 @@
 /** Layers from the caller's arrays, or from a seed. */
 
+import { MAX_WIDTH } from '../formats/limits.js';
 import type { StoredProjections } from '../formats/stored.js';
 import { variants } from '../math/gates.js';
 import type { Routing } from '../math/routing.js';
@@ -15,7 +16,7 @@ import {
   resolveGate,
 } from './options.js';
 import { subSeed } from './random.js';
-import { hiddenWidth, MAX_WIDTH } from './sizing.js';
+import { hiddenWidth, PLAIN_EXPANSION } from './sizing.js';
 import type { FFN, FusedWeights, MoE, Tensor, Weights } from './types.js';
 import type { WebGpuFFN } from './webgpu-types.js';
 import { givenLinear, givenProjections, LAYOUTS, type MatrixLayout, seededLinear } from './weights.js';
@@ -100,8 +101,8 @@ function fromSeed(options: FFNOptions, gated: boolean): StoredProjections {
   if (dModel === undefined) throw new TypeError('dModel or weights must be given, got neither');
   checkInteger('multipleOf', multipleOf, 1, MAX_WIDTH);
   checkInteger('seed', seed, 0, Number.MAX_SAFE_INTEGER);
-  const { dHidden = gated ? hiddenWidth(dModel, { multipleOf }) : multipleOf * Math.ceil((4 * dModel) / multipleOf) } =
-    options;
+  const plainWidth = multipleOf * Math.ceil((PLAIN_EXPANSION * dModel) / multipleOf);
+  const { dHidden = gated ? hiddenWidth(dModel, { multipleOf }) : plainWidth } = options;
   checkInteger('dHidden', dHidden, 1, MAX_WIDTH);
   return {
     gate: gated ? seededLinear(subSeed(seed, 0), dHidden, dModel, bias) : undefined,

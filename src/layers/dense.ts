@@ -80,6 +80,9 @@ export class DenseLayer extends Layer<Backend> implements FFN {
   }
 
   async weights(): Promise<Weights<OwnFloats>> {
-    return this.enqueue(async () => readWeights(await this.backend().read(() => this.backend())));
+    return this.enqueue(async () => {
+      const stored = await this.backend().read(() => this.backend());
+      return readWeights(stored, (count) => this.newArray(count));
+    });
   }
 }

@@ -92,11 +92,14 @@ export function asWeights(arrays: Projections<LinearArrays>): Weights {
 }
 
 /** The other way: reads float32 matrices whole. */
-export async function readWeights(stored: StoredProjections): Promise<Weights<OwnFloats>> {
+export async function readWeights(
+  stored: StoredProjections,
+  newArray = (count: number): OwnFloats => new Float32Array(count),
+): Promise<Weights<OwnFloats>> {
   const arrays: Partial<Record<Part, LinearArrays>> = {};
   for (const [part, { weight, bias }] of partsOf(stored)) {
     const { rows, columns } = weight;
-    const data = new Float32Array(rows * columns);
+    const data = newArray(rows * columns);
     // A quantised matrix can widen to more bytes than one view holds.
     const band = 32 * Math.ceil(2 ** 22 / columns);
     for (let first = 0; first < rows; first += band) {
