@@ -37,7 +37,8 @@ export function chunkTokens(width: number, bytes: number): number {
 
 /** With a few vector loads in flight each, these cover the memory latency of a large GPU. */
 const THREADS_WANTED = 1 << 16;
-const [FEWEST_SLICES, MOST_SLICES] = [4, 64];
+const FEWEST_SLICES = 4;
+export const MOST_SLICES = 64;
 
 /**
  * One token has too few outputs to fill a GPU, so each sum is cut into slices. Slice s has records s, s + slices, and

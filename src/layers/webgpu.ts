@@ -2,7 +2,7 @@
 
 import type { DenseSettings, StoredDense } from '../formats/stored.js';
 import { backendOf } from '../gpu/webgpu/backend.js';
-import { Block, type Place } from '../gpu/webgpu/block.js';
+import { GpuBlock, type Tokens } from '../gpu/webgpu/block.js';
 import { record, USAGE } from '../gpu/webgpu/device.js';
 import { openDevice } from '../gpu/webgpu/open.js';
 import { checkInteger, checkKeys, checkNumber, describe } from './check.js';
@@ -11,7 +11,7 @@ import type { Shape } from './layer.js';
 import type { DenseRunOptions } from './options.js';
 import type { BindOptions, BoundForward, WebGpuFFN } from './webgpu-types.js';
 
-function checkPlace(name: string, buffer: GPUBuffer, offset: number, bytes: number): Place {
+function checkTokens(name: string, buffer: GPUBuffer, offset: number, bytes: number): Tokens {
   if (typeof buffer?.mapAsync !== 'function')
     throw new TypeError(`${name} must be a GPUBuffer, got ${describe(buffer)}`);
   if (!(buffer.usage & USAGE.storage)) {
@@ -25,9 +25,9 @@ function checkPlace(name: string, buffer: GPUBuffer, offset: number, bytes: numb
 }
 
 class WebGpuLayer extends DenseLayer implements WebGpuFFN {
-  readonly #block: Block;
+  readonly #block: GpuBlock;
 
-  constructor(shape: Shape, block: Block, settings: DenseSettings) {
+  constructor(shape: Shape, block: GpuBlock, settings: DenseSettings) {
     super(shape, backendOf(block), settings);
     this.#block = block;
   }
@@ -42,8 +42,8 @@ class WebGpuLayer extends DenseLayer implements WebGpuFFN {
     const { tokens, xOffset = 0, outOffset = 0 } = options;
     checkInteger('tokens', tokens ?? null, 0, Number.MAX_SAFE_INTEGER);
     const bytes = 4 * tokens * block.widthOf('forward');
-    const x = checkPlace('x', options.x, xOffset, bytes);
-    const out = checkPlace('out', options.out, outOffset, bytes);
+    const x = checkTokens('x', options.x, xOffset, bytes);
+    const out = checkTokens('out', options.out, outOffset, bytes);
     if (x.buffer === out.buffer && xOffset !== outOffset && Math.abs(xOffset - outOffset) < bytes) {
       throw new RangeError(
         `out must be x itself or apart from it, got ${bytes} bytes at ${xOffset} and at ${outOffset}`,
@@ -76,5 +76,5 @@ export async function denseOnWebGpu(
   settings: DenseSettings,
   options: DenseRunOptions,
 ): Promise<WebGpuFFN> {
-  return new WebGpuLayer(shape, await Block.upload(await openDevice(options.device), stored, options), settings);
+  return new WebGpuLayer(shape, await GpuBlock.upload(await openDevice(options.device), stored, options), settings);
 }

@@ -72,6 +72,7 @@ test.runIf(!onGpu && process.platform === 'linux' && process.arch === 'x64')(
       'avx2-vnni': ['avx_vnni'],
       avx2: ['avx2', 'fma', 'f16c'],
     };
+    if (flags.includes('amx_bf16')) delete needs['avx512-bf16'];
     const present = Object.keys(needs).filter((isa) => needs[isa].every((flag) => flags.includes(flag)));
     expect(instructionSets.filter(({ backend }) => backend === 'native').map(({ isa }) => isa)).toEqual(present);
   },

@@ -3,11 +3,12 @@
 import { systemGpu } from '../../dist/gpu/webgpu/dawn.js';
 import { once } from '../support/once.js';
 
-export const [MAP_READ, COPY_SRC, COPY_DST, STORAGE] = [1, 4, 8, 128];
+const [MAP_READ, COPY_SRC, STORAGE] = [1, 4, 128];
+export const COPY_DST = 8;
 
 export const newDevice = async () => (await (await systemGpu()).requestAdapter()).requestDevice();
 
-/** It has the default limits and no optional feature, so no subgroups. */
+/** It has the default limits and no optional feature. */
 export const plainDevice = once(newDevice);
 
 /** The object with some members replaced. To the library it is another device. */

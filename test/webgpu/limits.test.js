@@ -1,6 +1,8 @@
 // Work past a limit of the device is split.
 
 import { expect, test } from 'vitest';
+import { GpuBlock } from '../../dist/gpu/webgpu/block.js';
+import { Device } from '../../dist/gpu/webgpu/device.js';
 import { expectSameBits, forwardCheck } from '../support/compare.js';
 import { randomValues, randomWeights } from '../support/random.js';
 import { roundToHalf } from '../support/rounding.js';
@@ -71,4 +73,18 @@ test('splitting changes no bit', async () => {
     const [expected, actual] = [await whole.weights(), await split.weights()];
     for (const part of ['gate', 'up', 'down']) expectSameBits(actual[part].data, expected[part].data, part);
   }
+});
+
+test('an upload seldom waits for the queue, which Firefox looks at ten times a second', async () => {
+  let waits = 0;
+  const onSubmittedWorkDone = () => ++waits && device.queue.onSubmittedWorkDone();
+  const counting = altered(device, { queue: altered(device.queue, { onSubmittedWorkDone }) });
+  // 48 MiB, in twelve bands.
+  (await GpuBlock.upload(new Device(counting, false), randomStoredBlock(['f32'], 1024, 4096), {})).free();
+  expect(waits).toBe(1);
+});
+
+test('no tokens take no write, since Deno ends the process at an empty one', async () => {
+  const writeBuffer = () => expect.unreachable();
+  await new Device(altered(device, { queue: altered(device.queue, { writeBuffer }) }), false).program(() => []);
 });

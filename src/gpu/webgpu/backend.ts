@@ -2,7 +2,7 @@
 
 import type { DenseBackend, TokenFunction } from '../../backend.js';
 import { runs } from '../split.js';
-import type { Block, Result } from './block.js';
+import type { GpuBlock, Result } from './block.js';
 import type { Program } from './device.js';
 
 /** Programs are kept for this many token counts. */
@@ -19,7 +19,7 @@ const uploadable = (values: Float32Array): Float32Array =>
   values.buffer instanceof ArrayBuffer && !values.buffer.resizable ? values : values.slice();
 
 /** A function from arrays to arrays, which go through scratch buffers a chunk at a time. */
-function tokenFunction(block: Block, result: Result): TokenFunction {
+function tokenFunction(block: GpuBlock, result: Result): TokenFunction {
   const { device } = block;
   const [inputWidth, outputWidth] = [block.gateUp.inputs, block.widthOf(result)];
   const kept = new Map<number, Staged>();
@@ -65,7 +65,7 @@ function tokenFunction(block: Block, result: Result): TokenFunction {
   };
 }
 
-export function backendOf(block: Block): DenseBackend {
+export function backendOf(block: GpuBlock): DenseBackend {
   const { device, gateUp, down } = block;
   const { vendor, architecture } = device.gpu.adapterInfo;
   return {

@@ -10,7 +10,7 @@ import { Projection, type Rows, rowWorkgroups } from './projection.js';
 import { normalizeShader, padShader } from './shaders/rows.js';
 
 /** Where tokens lie, as float32 rows with nothing between them. `offset` is in bytes. */
-export interface Place {
+export interface Tokens {
   readonly buffer: GPUBuffer;
   readonly offset: number;
 }
@@ -18,7 +18,7 @@ export interface Place {
 /** What to compute. */
 export type Result = 'forward' | 'hidden';
 
-export class Block {
+export class GpuBlock {
   /** The most tokens that scratch buffers hold. */
   readonly chunk: number;
 
@@ -33,11 +33,11 @@ export class Block {
     this.chunk = chunkTokens(Math.max(gateUp.inputs, gateUp.outputs), bytes);
   }
 
-  static async upload(device: Device, stored: StoredDense, { dtype, compute }: Precision): Promise<Block> {
+  static async upload(device: Device, stored: StoredDense, { dtype, compute }: Precision): Promise<GpuBlock> {
     const { gate, up, down, activation, residual, normalize } = stored;
     const linears = [gate ? [gate, up] : [up], [down]];
     const projections = linears.map((matrices) => new Projection(device, matrices, { dtype, compute }));
-    const block = new Block(device, projections[0], projections[1], { activation, residual, normalize });
+    const block = new GpuBlock(device, projections[0], projections[1], { activation, residual, normalize });
     try {
       for (const [i, projection] of projections.entries()) await projection.upload(linears[i]);
     } catch (error) {
@@ -56,10 +56,10 @@ export class Block {
     return (result === 'hidden' ? this.gateUp : this.down).outputs;
   }
 
-  dispatches(result: Result, tokens: number, x: Place, out: Place): Dispatch[] {
+  dispatches(result: Result, tokens: number, x: Tokens, out: Tokens): Dispatch[] {
     const alignment = this.device.gpu.limits.minStorageBufferOffsetAlignment;
     return runs(tokens, this.chunk).flatMap(({ first, count }) => {
-      const rowsIn = ({ buffer, offset }: Place, stride: number): Rows => {
+      const rowsIn = ({ buffer, offset }: Tokens, stride: number): Rows => {
         const at = offset + 4 * first * stride;
         const skipped = at % alignment;
         return {

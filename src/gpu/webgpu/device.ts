@@ -9,6 +9,9 @@ const MAP_READ = 1;
 /** A long call uses two at a time. */
 const KEPT_READBACKS = 2;
 
+/** A wait for the queue takes 100 ms in Firefox, so uploads wait only after this much. */
+const MOST_UPLOADING_BYTES = 1 << 25;
+
 const ERROR_FILTERS = ['validation', 'internal', 'out-of-memory'] as const;
 
 /** One run of a shader. `buffers` are in the order that it declares them. */
@@ -28,12 +31,12 @@ const failure = (what: string, cause: { message: string }): Error =>
 export class Device {
   /** The most bytes that one binding can have. */
   readonly bindingBytes: number;
-  readonly subgroups: boolean;
   lost?: GPUDeviceLostInfo;
 
   readonly #pipelines = new Map<string, Promise<GPUComputePipeline>>();
   readonly #scratch = new Map<string, GPUBuffer>();
   #readbacks: GPUBuffer[] = [];
+  #uploadingBytes = 0;
 
   constructor(
     readonly gpu: GPUDevice,
@@ -41,7 +44,6 @@ export class Device {
     readonly byteDots: boolean,
   ) {
     this.bindingBytes = Math.min(gpu.limits.maxStorageBufferBindingSize, gpu.limits.maxBufferSize);
-    this.subgroups = gpu.features.has('subgroups');
     gpu.lost.then((info) => {
       this.lost = info;
     });
@@ -70,6 +72,19 @@ export class Device {
     this.#scratch.clear();
     this.#readbacks = [];
     throw failure(what, error ?? (result as PromiseRejectedResult).reason);
+  }
+
+  /** The queue keeps a copy of what is written until a later submission has ended, and so has to be waited for. */
+  upload(buffer: GPUBuffer, offset: number, bytes: Uint8Array<ArrayBuffer>): Promise<void> {
+    const { queue } = this.gpu;
+    return this.guarded('upload weights', async () => {
+      queue.writeBuffer(buffer, offset, bytes);
+      queue.submit([]);
+      this.#uploadingBytes += bytes.length;
+      if (this.#uploadingBytes < MOST_UPLOADING_BYTES) return;
+      this.#uploadingBytes = 0;
+      await queue.onSubmittedWorkDone();
+    });
   }
 
   #sizeFor(bytes: number): number {
@@ -107,6 +122,8 @@ export class Device {
   async program(plan: () => Dispatch[]): Promise<Program> {
     const { gpu } = this;
     const dispatches = await this.guarded('make scratch buffers', plan);
+    // Deno ends the process at a write of no bytes.
+    if (dispatches.length === 0) return () => {};
     const pipelines = await Promise.all(dispatches.map(({ shader }) => this.#pipeline(shader)));
     const groups = await this.guarded('bind buffers', () => {
       const slot = Math.max(256, gpu.limits.minUniformBufferOffsetAlignment);

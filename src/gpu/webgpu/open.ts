@@ -2,7 +2,7 @@
 
 import { faultOf } from '../trial.js';
 import { backendOf } from './backend.js';
-import { Block } from './block.js';
+import { GpuBlock } from './block.js';
 import { systemGpu } from './dawn.js';
 import { Device } from './device.js';
 import { TILE_TOKENS } from './shaders/tiled.js';
@@ -18,11 +18,7 @@ async function requestDevice(): Promise<GPUDevice> {
     throw new RangeError(`backend 'webgpu' is not available: ${reason}`);
   }
   const { maxBufferSize, maxStorageBufferBindingSize } = adapter.limits;
-  return adapter.requestDevice({
-    label: 'swiglu',
-    requiredFeatures: adapter.features.has('subgroups') ? ['subgroups'] : [],
-    requiredLimits: { maxBufferSize, maxStorageBufferBindingSize },
-  });
+  return adapter.requestDevice({ label: 'swiglu', requiredLimits: { maxBufferSize, maxStorageBufferBindingSize } });
 }
 
 /** One device serves all layers, until it is lost. */
@@ -45,9 +41,9 @@ async function hasByteDots(gpu: GPUDevice): Promise<boolean> {
   return !(await gpu.popErrorScope());
 }
 
-async function tried(gpu: GPUDevice): Promise<Device> {
+async function verified(gpu: GPUDevice): Promise<Device> {
   const device = new Device(gpu, await hasByteDots(gpu));
-  const fault = await faultOf(async (stored) => backendOf(await Block.upload(device, stored, {})), [1, TILE_TOKENS]);
+  const fault = await faultOf(async (stored) => backendOf(await GpuBlock.upload(device, stored, {})), [1, TILE_TOKENS]);
   if (!fault) return device;
   const { vendor, architecture, description } = gpu.adapterInfo;
   const name = [vendor, architecture, description].filter(Boolean).join(' ');
@@ -58,7 +54,7 @@ export async function openDevice(given?: GPUDevice): Promise<Device> {
   const gpu = given ?? (await ownDevice());
   let device = devices.get(gpu);
   if (!device) {
-    device = tried(gpu);
+    device = verified(gpu);
     devices.set(gpu, device);
     device.catch(() => devices.delete(gpu));
   }

@@ -13,7 +13,7 @@ import { outputBytes, packPanels, QUAD } from '../panels.js';
 import { chunkTokens, padded, type Run, runs, shardsOf, slicesOf } from '../split.js';
 import { type Device, type Dispatch, USAGE } from './device.js';
 import type { ProductArgument } from './shaders/product.js';
-import { ROUNDED_VECTORS, ROW_THREADS, roundShader, THREADS_PER_RECORD, widenShader } from './shaders/rows.js';
+import { ROUNDED_VECTORS, ROW_THREADS, roundShader, widenShader } from './shaders/rows.js';
 import { NARROWEST_WORKGROUP, streamedForm } from './shaders/streamed.js';
 import { TILE_TOKENS, tiledForm } from './shaders/tiled.js';
 
@@ -100,12 +100,7 @@ export class Projection {
         ballast.push(untouchedBuffer(Math.min(size, MOST_BALLAST_BYTES)));
         let offset = 0;
         for await (const band of packPanels(engine, linears[i], shard, this.precision.dtype)) {
-          // The queue keeps a copy of what is written until a later submission has ended.
-          await device.guarded('upload weights', () => {
-            gpu.queue.writeBuffer(buffer, offset, band);
-            gpu.queue.submit([]);
-            return gpu.queue.onSubmittedWorkDone();
-          });
+          await device.upload(buffer, offset, band);
           offset += band.length;
         }
       }
@@ -126,10 +121,10 @@ export class Projection {
     if (rounded) {
       const codes = { buffer: device.scratch('rounded', 16 * ROUNDED_VECTORS * records * tokens) };
       steps.push({
-        shader: roundShader(device.subgroups),
+        shader: roundShader,
         args: { start: inputStart, records },
         buffers: [source, codes],
-        workgroups: rowWorkgroups(THREADS_PER_RECORD * records, tokens),
+        workgroups: rowWorkgroups(records, tokens),
       });
       [source, inputStart] = [codes, 0];
     }

@@ -1,12 +1,13 @@
 /** What the two forms of a product share: their arguments, the sum over one record, and what becomes of the sums. */
 
+import { range } from '../../../compiler/builder.js';
 import { BLOCK, type Layout } from '../../../cpu/layout.js';
 import { hiddenValue, type Variant } from '../../../math/gates.js';
 import { type Part, zeroOf } from '../../decode.js';
 import { PARTS, QUAD } from '../../panels.js';
 import { ROUNDED_VECTORS } from './rows.js';
 import { biasOf, type Matrix } from './weights.js';
-import { bindings, type Index, lines, range, type Shader, Statements } from './wgsl.js';
+import { bindings, type Index, lines, type Shader, Statements } from './wgsl.js';
 
 export interface Product {
   /** The gate's and the up matrix's, or that of a single matrix. */

@@ -1,5 +1,6 @@
 /** The shaders around the products. In each, a workgroup's y is its row. */
 
+import { range } from '../../../compiler/builder.js';
 import { BLOCK, type Layout } from '../../../cpu/layout.js';
 import { PARTS, QUAD } from '../../panels.js';
 import { partOf } from './weights.js';
@@ -31,54 +32,37 @@ export const padShader = shader(
 
 /** A rounded record is 32 bytes, then their step and the sums of their first half, their second half and all. */
 export const ROUNDED_VECTORS = 3;
-/** No subgroup is smaller. */
-export const THREADS_PER_RECORD = 4;
 
-const SWAP_IN_SUBGROUP =
-  'fn swap(value: u32, thread: u32, mask: u32) -> u32 { return subgroupShuffleXor(value, mask); }';
-const SWAP_IN_WORKGROUP = `var<workgroup> swapped: array<u32, ${ROW_THREADS}>;
-  fn swap(value: u32, thread: u32, mask: u32) -> u32 {
-    workgroupBarrier();
-    swapped[thread] = value;
-    workgroupBarrier();
-    return swapped[thread ^ mask];
-  }`;
-
-/** Rounds rows to int8, with a step for each record. */
-export const roundShader = (subgroups: boolean): Shader<'start' | 'records'> =>
-  shader(
-    subgroups ? 'round in subgroups' : 'round',
-    ['start', 'records'],
-    { input: 'vec4f', output: 'vec2u' },
-    () => `${subgroups ? SWAP_IN_SUBGROUP : SWAP_IN_WORKGROUP}
-    ${entryPoint(ROW_THREADS)} {
-      let lane = thread % ${THREADS_PER_RECORD}u;
-      let inRow = (group.x * ${ROW_THREADS}u + thread) / ${THREADS_PER_RECORD}u;
-      let record = group.y * args.records + min(inRow, args.records - 1u);
-      let first = args.start + ${PARTS}u * record + 2u * lane;
-      let a = input[first];
-      let b = input[first + 1u];
-      // Compared as integers a NaN is the largest, so it reaches the step.
-      let sizes = max(bitcast<vec4u>(abs(a)), bitcast<vec4u>(abs(b)));
-      var largest = max(max(sizes.x, sizes.y), max(sizes.z, sizes.w));
-      largest = max(largest, swap(largest, thread, 1u));
-      largest = max(largest, swap(largest, thread, 2u));
-      let inverse = 127.0 / max(bitcast<f32>(largest), 0x1p-120);
-      let low = vec4i(round(a * inverse));
-      let high = vec4i(round(b * inverse));
-      let own = bitcast<u32>(dot(low + high, vec4i(1)));
-      let half = own + swap(own, thread, 1u);
-      let otherHalf = swap(half, thread, 2u);
+/**
+ * Rounds rows to int8, with a step for each record. A thread takes a whole record: WGSL does not say which threads
+ * share a subgroup, so sharing one would take barriers.
+ */
+export const roundShader = shader(
+  'round',
+  ['start', 'records'],
+  { input: 'vec4f', output: 'vec4u' },
+  () => {
+    const parts = range(PARTS);
+    const halves = [parts.slice(0, PARTS / 2), parts.slice(PARTS / 2)];
+    const sums = halves.map((half) => `dot(${half.map((i) => `codes${i}`).join(' + ')}, vec4i(1))`);
+    return `${entryPoint(ROW_THREADS)} {
+      let inRow = group.x * ${ROW_THREADS}u + thread;
       if (inRow >= args.records) { return; }
-      let to = ${2 * ROUNDED_VECTORS}u * record;
-      output[to + lane] = vec2u(pack4xI8(low), pack4xI8(high));
-      if (lane == 0u) {
-        output[to + 4u] = vec2u(bitcast<u32>(bitcast<f32>(largest) * (1.0 / 127.0)), half);
-        output[to + 5u] = vec2u(otherHalf, half + otherHalf);
-      }
-    }`,
-    `${subgroups ? 'enable subgroups;' : ''} requires packed_4x8_integer_dot_product;`,
-  );
+      let record = group.y * args.records + inRow;
+      ${lines(PARTS, (i) => `let x${i} = input[args.start + ${PARTS}u * record + ${i}u];`)}
+      // Compared as integers a NaN is the largest, so it reaches the step.
+      let sizes = ${parts.map((i) => `bitcast<vec4u>(abs(x${i}))`).reduce((a, b) => `max(${a}, ${b})`)};
+      let largest = bitcast<f32>(max(max(sizes.x, sizes.y), max(sizes.z, sizes.w)));
+      let inverse = 127.0 / max(largest, 0x1p-120);
+      ${lines(PARTS, (i) => `let codes${i} = vec4i(round(x${i} * inverse));`)}
+      let sums = bitcast<vec2u>(vec2i(${sums}));
+      let to = ${ROUNDED_VECTORS}u * record;
+      ${lines(2, (i) => `output[to + ${i}u] = vec4u(${halves[i].map((part) => `pack4xI8(codes${part})`)});`)}
+      output[to + 2u] = vec4u(bitcast<u32>(largest * (1.0 / 127.0)), sums, sums.x + sums.y);
+    }`;
+  },
+  'requires packed_4x8_integer_dot_product;',
+);
 
 /** Scales rows to unit L2 norm in place, a row for each workgroup. The floor under the norm is PyTorch's. */
 export const normalizeShader = shader(

@@ -3,7 +3,9 @@
  * it in registers. The slices then meet in workgroup memory.
  */
 
+import { range } from '../../../compiler/builder.js';
 import { QUAD } from '../../panels.js';
+import { MOST_SLICES } from '../../split.js';
 import {
   addRecord,
   eachSum,
@@ -16,7 +18,7 @@ import {
   sumOf,
 } from './product.js';
 import { partOf } from './weights.js';
-import { entryPoint, lines, range } from './wgsl.js';
+import { entryPoint, lines } from './wgsl.js';
 
 const THREADS = 256;
 /** About 128 registers: 64 sums of two matrices, or 32 beside a whole record of codes and tokens. */
@@ -74,4 +76,4 @@ export function streamedForm(product: Product, tokens: number, slices: number): 
 }
 
 /** The fewest outputs that a workgroup of either form takes. */
-export const NARROWEST_WORKGROUP = 16;
+export const NARROWEST_WORKGROUP = (QUAD * THREADS) / MOST_SLICES;

@@ -4,6 +4,7 @@
  * matrix's, or neighbours in a single matrix. A thread keeps four tokens of one quad of each.
  */
 
+import { range } from '../../../compiler/builder.js';
 import type { Layout } from '../../../cpu/layout.js';
 import { PARTS, QUAD } from '../../panels.js';
 import {
@@ -19,7 +20,7 @@ import {
   productShader,
 } from './product.js';
 import { type Matrix, partOf } from './weights.js';
-import { entryPoint, lines, range, Statements } from './wgsl.js';
+import { entryPoint, lines, Statements } from './wgsl.js';
 
 const STRIPS = 2;
 const QUADS = 8;

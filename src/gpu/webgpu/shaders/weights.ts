@@ -1,11 +1,12 @@
 /** Finding a thread's four outputs in a matrix's panels. Positions count 16-byte vectors. */
 
+import { range } from '../../../compiler/builder.js';
 import { bytesPerOutput, type Layout } from '../../../cpu/layout.js';
 import { type Fetch, Part } from '../../decode.js';
 import { BIAS_BYTES, PANEL, PARTS, QUAD } from '../../panels.js';
-import { type Index, range, type Statements } from './wgsl.js';
+import type { Index, Statements } from './wgsl.js';
 
-export const QUADS_PER_PANEL = PANEL / QUAD;
+const QUADS_PER_PANEL = PANEL / QUAD;
 
 /** The buffer `name`, which is an array of vec4u, in a shader with `args.records`. */
 export interface Matrix {

@@ -1,8 +1,8 @@
 /** Writing WGSL: what every shader declares, and the arithmetic that gates and weight types are written in. */
 
+import { range } from '../../../compiler/builder.js';
 import type { WordArithmetic } from '../../decode.js';
 
-export const range = (count: number): number[] => Array.from({ length: count }, (_, i) => i);
 export const lines = (count: number, line: (i: number) => string): string => range(count).map(line).join('\n');
 
 /** A number, or an expression of type u32. */
