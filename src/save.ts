@@ -64,7 +64,7 @@ export function fileWriter(
 /** The bytes of a safetensors file, from which `loadFFN` restores the layer with no options. */
 export async function serializeFFN(layer: FFN, options: SerializeOptions = {}): Promise<Uint8Array<ArrayBuffer>> {
   checkKeys('options', options, SERIALIZE_KEYS);
-  return withLayerFile(layer, options, gather);
+  return withLayerFile(layer, options, (file) => gather(file, internalsOf(layer).backend().newArray));
 }
 
 /** Writes what `serializeFFN` returns, whole or not at all. It replaces only a layer that it saved, unless told to. */

@@ -7,6 +7,7 @@ import type { ConvertibleType } from './kernels/convert.js';
 import { BLOCK, blocksIn } from './layout.js';
 import { type Block, floatsOf } from './machines/machine.js';
 import { type PackedMatrix, packMatrix, widenedMatrix } from './matrix.js';
+import { Slabs } from './slabs.js';
 
 export interface Linear extends PackedMatrix {
   /** How its input is rounded and held. */
@@ -37,7 +38,11 @@ export function widenedLinear(engine: Engine, linear: Omit<Linear, 'format'>, ch
 export class LinearSet {
   private readonly blocks: Block[] = [];
 
-  constructor(readonly engine: Engine) {}
+  private readonly slabs: Slabs;
+
+  constructor(readonly engine: Engine) {
+    this.slabs = new Slabs(engine.machine);
+  }
 
   get bytes(): number {
     return this.blocks.reduce((sum, block) => sum + block.bytes.length, 0);
@@ -53,7 +58,7 @@ export class LinearSet {
   }
 
   async add({ weight, bias }: StoredLinear, { dtype, compute }: Precision): Promise<Linear> {
-    const matrix = await packMatrix(this.engine, weight, dtype);
+    const matrix = await packMatrix(this.engine, weight, dtype, this.slabs);
     this.blocks.push(matrix.block);
     const format = activationFormat(
       this.engine.target,
@@ -65,5 +70,6 @@ export class LinearSet {
 
   free(): void {
     for (const block of this.blocks.splice(0)) block.free();
+    this.slabs.free();
   }
 }

@@ -1,14 +1,15 @@
 /** A matrix in panels: packed from stored rows a band at a time, and read back the same way. */
 
+import { type FloatType, INFINITIES } from '../formats/narrow.js';
 import type { StoredMatrix } from '../formats/stored.js';
 import { rowBytes, type TypeName } from '../formats/types.js';
 import type { Engine } from './engine.js';
 import { share } from './host.js';
-import { type ConvertibleType, convertKernel } from './kernels/convert.js';
+import type { ConvertibleType } from './kernels/convert.js';
 import { PACK_OVERREAD, packKernel } from './kernels/pack.js';
 import { unpackKernel } from './kernels/unpack.js';
 import { BLOCK, blocksIn, bytesPerOutput, type Layout, layoutOf, PANEL_VECTORS } from './layout.js';
-import type { Block } from './machines/machine.js';
+import type { Block, Machine } from './machines/machine.js';
 
 export interface PackedMatrix {
   readonly layout: Layout;
@@ -36,11 +37,64 @@ function padBand(band: Uint8Array, rows: number, stored: number, padded: number)
   }
 }
 
-export async function packMatrix(engine: Engine, source: StoredMatrix, dtype?: ConvertibleType): Promise<PackedMatrix> {
-  const { machine, target } = engine;
-  const { rows, columns } = source;
+/** New pages cost more than packing does, so each machine keeps two blocks of a band's usual size. */
+const spareStages = new WeakMap<Machine, Block[]>();
+
+async function withStage<T>(machine: Machine, bytes: number, use: (stage: Block) => Promise<T>): Promise<T> {
+  const spares = (bytes <= BAND_BYTES && spareStages.get(machine)) || [];
+  if (bytes <= BAND_BYTES) spareStages.set(machine, spares);
+  const stage = spares.pop() ?? machine.allocate(Math.max(bytes, BAND_BYTES) + PACK_OVERREAD);
+  try {
+    return await use(stage);
+  } finally {
+    if (bytes <= BAND_BYTES && spares.length < 2) spares.push(stage);
+    else stage.free();
+  }
+}
+
+/** Gives `use` the rows a band at a time, padded to whole blocks both ways. The next band is read meanwhile. */
+function eachBand(
+  machine: Machine,
+  matrix: StoredMatrix,
+  use: (band: { rows: number; rowBytes: number }, first: number, count: number) => void,
+): Promise<void> {
+  const { type, rows, columns } = matrix;
+  const [stored, padded] = [rowBytes(type, columns), rowBytes(type, BLOCK * blocksIn(columns))];
+  const band = bandRows(rows, padded);
+  const count = (first: number): number => Math.min(band, rows - first);
+
+  async function through(...stages: Block[]): Promise<void> {
+    const stage = (first: number): Block => stages[(first / band) % 2];
+    const read = async (first: number): Promise<void> => {
+      if (first < rows) await matrix.read(first, count(first), stage(first).bytes.subarray(0, count(first) * stored));
+    };
+    const give = async (first: number): Promise<void> => {
+      padBand(stage(first).bytes, count(first), stored, padded);
+      use({ rows: stage(first).address, rowBytes: padded }, first, count(first));
+    };
+    await read(0);
+    for (let first = 0; first < rows; first += band) {
+      // Both must have ended before a failure frees the memory that they write to.
+      for (const result of await Promise.allSettled([read(first + band), give(first)])) {
+        if (result.status === 'rejected') throw result.reason;
+      }
+      await share();
+    }
+  }
+  return withStage(machine, band * padded, (even) =>
+    rows > band ? withStage(machine, band * padded, (odd) => through(even, odd)) : through(even),
+  );
+}
+
+export async function packMatrix(
+  engine: Engine,
+  source: StoredMatrix,
+  dtype?: ConvertibleType,
+  memory: Pick<Machine, 'allocate'> = engine.machine,
+): Promise<PackedMatrix> {
+  const { rows, columns, transposeOf } = source;
   const type: TypeName = dtype ?? source.type;
-  const [from, layout] = [layoutOf(source.type), layoutOf(type)];
+  const layout = layoutOf(type);
   const records = blocksIn(columns);
   const outputBytes = bytesPerOutput(layout, records);
   const bytes = BLOCK * blocksIn(rows) * outputBytes;
@@ -48,49 +102,20 @@ export async function packMatrix(engine: Engine, source: StoredMatrix, dtype?: C
     throw new RangeError(`a matrix must be under 4 GiB, got ${rows} × ${columns} in ${type}, which is ${bytes} bytes`);
   }
 
-  const [stored, padded] = [rowBytes(source.type, columns), rowBytes(source.type, BLOCK * records)];
-  const band = bandRows(rows, padded);
-  const block = machine.allocate(bytes);
-  const temporary: Block[] = [];
-  const borrow = (size: number): Block => temporary[temporary.push(machine.allocate(size)) - 1];
+  const kernel = packKernel(source.type, type === source.type ? undefined : dtype, !!transposeOf);
+  const block = memory.allocate(bytes);
   try {
-    // The next band is read while this one is packed.
-    const stages = (rows > band ? [0, 1] : [0]).map(() => borrow(band * padded + PACK_OVERREAD));
-    const unconverted = from === layout ? undefined : borrow(band * bytesPerOutput(from, records));
-    const count = (first: number): number => Math.min(band, rows - first);
-    const stage = (first: number): Block => stages[(first / band) % 2];
-    const read = async (first: number): Promise<void> => {
-      if (first < rows) await source.read(first, count(first), stage(first).bytes.subarray(0, count(first) * stored));
-    };
-    const pack = async (first: number): Promise<void> => {
-      const outputs = BLOCK * blocksIn(count(first));
-      const to = block.address + first * outputBytes;
-      padBand(stage(first).bytes, count(first), stored, padded);
-      const blocks = records / from.recordsPerHeader;
-      engine.runOnce(
-        packKernel(source.type),
-        { rows: stage(first).address, blocks, panels: unconverted?.address ?? to },
-        outputs,
-      );
-      if (unconverted && dtype) {
-        const panels = outputs / (PANEL_VECTORS * target.lanes);
-        engine.runOnce(convertKernel(from, dtype), { from: unconverted.address, to, records: panels * records }, 1);
-      }
-    };
-
-    await read(0);
-    for (let first = 0; first < rows; first += band) {
-      // Both must have ended before a failure frees the memory that they write to.
-      for (const result of await Promise.allSettled([read(first + band), pack(first)])) {
-        if (result.status === 'rejected') throw result.reason;
-      }
-      await share();
-    }
+    await eachBand(engine.machine, transposeOf ?? source, (band, first, count) => {
+      // A band of a transposed matrix is a run of records in every panel.
+      const [outputs, blocks, offset] = transposeOf
+        ? [rows, blocksIn(count), blocksIn(first) * layout.record.bytes * PANEL_VECTORS * engine.target.lanes]
+        : [count, records / layoutOf(source.type).recordsPerHeader, first * outputBytes];
+      const panels = block.address + offset;
+      engine.runOnce(kernel, { ...band, blocks, panels, outputBytes }, BLOCK * blocksIn(outputs));
+    });
   } catch (error) {
     block.free();
     throw error;
-  } finally {
-    for (const borrowed of temporary) borrowed.free();
   }
   return { layout, outputs: rows, inputs: columns, records, outputBytes, block };
 }
@@ -101,25 +126,29 @@ export async function packMatrix(engine: Engine, source: StoredMatrix, dtype?: C
  */
 export function widenedMatrix(engine: Engine, matrix: PackedMatrix, check: () => void): StoredMatrix {
   const { layout, outputs, inputs, records, outputBytes, block } = matrix;
-  const [stored, padded] = [4 * inputs, 4 * BLOCK * records];
-  async function read(firstRow: number, count: number, into: Uint8Array): Promise<void> {
+  function readAs(type: FloatType, firstRow: number, count: number, into: Uint8Array): Promise<boolean> {
+    const [stored, padded] = [rowBytes(type, inputs), rowBytes(type, BLOCK * records)];
     const band = bandRows(count, padded);
-    const stage = engine.machine.allocate(band * padded);
-    try {
+    return withStage(engine.machine, band * padded, async ({ address, bytes }) => {
+      const largest = new Int32Array(bytes.buffer, bytes.byteOffset + band * padded, 1);
       for (let first = 0; first < count; first += band) {
         check();
         const rows = Math.min(band, count - first);
         const panels = block.address + (firstRow + first) * outputBytes;
-        engine.runOnce(unpackKernel(layout), { panels, records, rows: stage.address }, rows);
+        const args = { panels, records, rows: address, largest: address + band * padded };
+        engine.runOnce(unpackKernel(layout, type), args, rows);
+        if (type !== 'f32' && largest[0] >= INFINITIES[type]) return false;
         for (let row = 1; row < rows && padded > stored; row++) {
-          stage.bytes.copyWithin(row * stored, row * padded, row * padded + stored);
+          bytes.copyWithin(row * stored, row * padded, row * padded + stored);
         }
-        into.set(stage.bytes.subarray(0, rows * stored), first * stored);
+        into.set(bytes.subarray(0, rows * stored), first * stored);
         await share();
       }
-    } finally {
-      stage.free();
-    }
+      return true;
+    });
   }
-  return { type: 'f32', rows: outputs, columns: inputs, read };
+  async function read(firstRow: number, count: number, into: Uint8Array): Promise<void> {
+    await readAs('f32', firstRow, count, into);
+  }
+  return { type: 'f32', rows: outputs, columns: inputs, read, readNarrowed: readAs };
 }

@@ -23,12 +23,12 @@ function halfBits(size: number): number {
   return (significand + (1 << (shift - 1)) - 1 + ((significand >> shift) & 1)) >> shift;
 }
 
-const NARROW = { f16: { round: halfBits, infinity: 0x7c00 }, bf16: { round: bfloatBits, infinity: 0x7f80 } };
+export const INFINITIES = { f16: 0x7c00, bf16: 0x7f80 };
 
 /** The bytes of `values` in `type`, which for f32 are their own. A finite value that would become infinite is refused. */
 export function narrow(name: string, values: Float32Array, type: FloatType): Uint8Array {
   if (type === 'f32') return new Uint8Array(values.buffer, values.byteOffset, values.byteLength);
-  const { round, infinity } = NARROW[type];
+  const [round, infinity] = [type === 'f16' ? halfBits : bfloatBits, INFINITIES[type]];
   const bits = new Int32Array(values.buffer, values.byteOffset, values.length);
   const halves = new Uint16Array(values.length);
   for (let i = 0; i < bits.length; i++) {

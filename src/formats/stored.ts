@@ -15,6 +15,10 @@ export interface StoredMatrix {
    * Bands are asked for in order, one at a time.
    */
   read(firstRow: number, count: number, into: Uint8Array): Promise<void> | void;
+  /** Where floats are stored as [inputs, outputs], that matrix, which is far quicker to read. */
+  readonly transposeOf?: StoredMatrix;
+  /** A quick way to float32 rows in 16 bits, as `narrow` gives them. It gives up, with false, unless all are finite. */
+  readNarrowed?(type: 'f16' | 'bf16', firstRow: number, count: number, into: Uint8Array): Promise<boolean>;
 }
 
 export interface StoredLinear {

@@ -10,33 +10,57 @@ type Words = Uint32Array | Uint16Array;
 /** A cache line from each of this many rows stays in the first-level cache while they are transposed. */
 const TILE = 8;
 
-/** About a millisecond's copying. */
 const BAND_BYTES = 2 ** 21;
 
-/** Reading from memory never waits, so it would not let the event loop run. */
-const nextTurn = (): Promise<void> => new Promise((resolve) => (globalThis.setImmediate ?? setTimeout)(resolve));
+const wordsIn = ({ buffer, byteOffset, length }: Uint8Array, bytes: number): Words =>
+  new (bytes === 4 ? Uint32Array : Uint16Array)(buffer as ArrayBuffer, byteOffset, length / bytes);
 
 export function rowRun(matrix: StoredMatrix, first: number, rows: number): StoredMatrix {
   const { type, columns } = matrix;
   return { type, rows, columns, read: (firstRow, count, into) => matrix.read(first + firstRow, count, into) };
 }
 
-/** The even rows for a `parity` of 0, and the odd rows for 1. */
-function everySecondRow(matrix: StoredMatrix, parity: number): StoredMatrix {
-  const { type, columns } = matrix;
-  const stride = rowBytes(type, columns);
-  let spare: Uint8Array | undefined;
-  async function read(firstRow: number, count: number, into: Uint8Array): Promise<void> {
-    // One read of both kinds of row costs far less than a read for each row.
-    const pairs = spare?.length === 2 * count * stride ? spare : new Uint8Array(2 * count * stride);
-    spare = 2 * (firstRow + count) < matrix.rows ? pairs : undefined;
-    await matrix.read(2 * firstRow, 2 * count, pairs);
-    for (let row = 0; row < count; row++) {
-      const start = (2 * row + parity) * stride;
-      into.set(pairs.subarray(start, start + stride), row * stride);
+/** Deals `both` out in pieces of this many bytes, to each target in turn. */
+function deal(both: Uint8Array, piece: number, targets: readonly Uint8Array[]): void {
+  if (piece === 2 || piece === 4) {
+    const [from, first, second] = [both, ...targets].map((bytes) => wordsIn(bytes, piece));
+    for (let i = 0; i < first.length; i++) {
+      first[i] = from[2 * i];
+      second[i] = from[2 * i + 1];
     }
+    return;
   }
-  return { type, rows: matrix.rows / 2, columns, read };
+  for (let at = 0; 2 * at < both.length; at += piece) {
+    targets[0].set(both.subarray(2 * at, 2 * at + piece), at);
+    targets[1].set(both.subarray(2 * at + piece, 2 * (at + piece)), at);
+  }
+}
+
+/**
+ * Two matrices of this shape, whose bytes alternate in pieces. The first to read a band sets the other's part aside,
+ * so that nothing is fetched or decoded twice.
+ */
+function dealtHalves(matrix: StoredMatrix, rows: number, columns: number, piece: number): StoredMatrix[] {
+  const rowsPerRow = matrix.rows / rows;
+  const setAside = new Map<string, Uint8Array>();
+  let spare: Uint8Array | undefined;
+  return [0, 1].map((which) => ({
+    type: matrix.type,
+    rows,
+    columns,
+    async read(firstRow, count, into) {
+      const key = (half: number): string => `${half} ${firstRow} ${count}`;
+      const waiting = setAside.get(key(which));
+      setAside.delete(key(which));
+      if (waiting) return into.set(waiting);
+      const both = spare?.length === 2 * into.length ? spare : new Uint8Array(2 * into.length);
+      spare = firstRow + count < rows ? both : undefined;
+      await matrix.read(rowsPerRow * firstRow, rowsPerRow * count, both);
+      const other = new Uint8Array(into.length);
+      deal(both, piece, which === 0 ? [into, other] : [other, into]);
+      setAside.set(key(1 - which), other);
+    },
+  }));
 }
 
 /** Makes the first `count` columns of `source` the rows of `target`, each of `length` values. */
@@ -60,44 +84,50 @@ function copyColumns(source: Words, stride: number, target: Words, count: number
   }
 }
 
-/** For float types. Any band needs a piece of every stored row, so the source is held until all rows are served. */
+/** For float types. Any band needs a piece of every stored row, so `read` holds the source until all rows are served. */
 export function transposed(matrix: StoredMatrix): StoredMatrix {
   const { type, rows: columns, columns: rows } = matrix;
   const { blockSize, blockBytes } = weightTypes[type];
   if (blockSize !== 1) throw new TypeError(`a ${type} matrix cannot be transposed: its blocks run along its rows`);
-  const Values = blockBytes === 4 ? Uint32Array : Uint16Array;
   let held: Words | undefined;
   let served = 0;
 
   async function readSource(): Promise<Words> {
-    const values = new Values(rows * columns);
     const stride = rows * blockBytes;
+    const bytes = new Uint8Array(columns * stride);
     // An even number of rows keeps every band at a multiple of 4 bytes.
     const band = 2 * Math.ceil(BAND_BYTES / (2 * stride));
     for (let first = 0; first < matrix.rows; first += band) {
-      if (first > 0) await nextTurn();
       const count = Math.min(band, matrix.rows - first);
-      await matrix.read(first, count, new Uint8Array(values.buffer, first * stride, count * stride));
+      await matrix.read(first, count, bytes.subarray(first * stride, (first + count) * stride));
     }
-    return values;
+    return wordsIn(bytes, blockBytes);
   }
 
   async function read(firstRow: number, count: number, into: Uint8Array): Promise<void> {
     const source = held ?? (await readSource());
     served = (served + count) % rows;
     held = served === 0 ? undefined : source;
-    const target = new Values(into.buffer as ArrayBuffer, into.byteOffset, count * columns);
-    copyColumns(source.subarray(firstRow), rows, target, count, columns);
+    copyColumns(source.subarray(firstRow), rows, wordsIn(into, blockBytes), count, columns);
   }
-  return { type, rows, columns, read };
+  return { type, rows, columns, read, transposeOf: matrix };
+}
+
+function halvesOf(matrix: StoredMatrix, interleaved: boolean): StoredMatrix[] {
+  const { type, columns, transposeOf } = matrix;
+  const rows = matrix.rows / 2;
+  if (transposeOf)
+    return dealtHalves(transposeOf, columns, rows, rowBytes(type, interleaved ? 1 : rows)).map(transposed);
+  if (interleaved) return dealtHalves(matrix, rows, columns, rowBytes(type, columns));
+  return [rowRun(matrix, 0, rows), rowRun(matrix, rows, rows)];
 }
 
 /** The two projections in a fused one, which has an even number of rows. */
 export function splitFused({ weight, bias }: StoredLinear, split: Split): { gate: StoredLinear; up: StoredLinear } {
   const rows = weight.rows / 2;
   const interleaved = split === 'interleaved';
-  const [first, second] = [0, 1].map((which) => ({
-    weight: interleaved ? everySecondRow(weight, which) : rowRun(weight, which * rows, rows),
+  const [first, second] = halvesOf(weight, interleaved).map((half, which) => ({
+    weight: half,
     bias: bias?.filter((_, row) => (interleaved ? row % 2 : Math.floor(row / rows)) === which),
   }));
   return split === 'gate-last' ? { gate: second, up: first } : { gate: first, up: second };

@@ -1,15 +1,17 @@
 /** A dense layer as a file. models/saved.ts reads it back. */
 
-import { FLOAT_TYPES, type FloatType, holdsExactly } from '../../formats/narrow.js';
+import { FLOAT_TYPES, type FloatType, holdsExactly, narrow } from '../../formats/narrow.js';
 import type { Split, TensorNames } from '../../formats/origin.js';
 import {
   type DenseSettings,
   type Part,
   partsOf,
   type StoredLinear,
+  type StoredMatrix,
   type StoredProjections,
 } from '../../formats/stored.js';
-import type { TypeName } from '../../formats/types.js';
+import { rowBytes, type TypeName } from '../../formats/types.js';
+import { quote } from '../error.js';
 import { layouts } from '../models/layouts.js';
 import { sibling } from '../models/tensors.js';
 import { CHUNK_VALUES, type OutputFile, type OutputTensor, safetensorsFile } from './writer.js';
@@ -27,9 +29,9 @@ type HeldLinear = StoredLinear & { readonly type: TypeName };
 /** A band is a multiple of this many rows. */
 const BAND_ROWS = 32;
 
-/** Rows of `width` values, from each in turn. */
-function interleave(even: Float32Array, odd: Float32Array, width: number): Float32Array {
-  const both = new Float32Array(2 * even.length);
+/** Rows of `width` bytes, from each in turn. */
+function interleave(even: Uint8Array, odd: Uint8Array, width: number): Uint8Array {
+  const both = new Uint8Array(2 * even.length);
   for (let at = 0; at < even.length; at += width) {
     both.set(even.subarray(at, at + width), 2 * at);
     both.set(odd.subarray(at, at + width), 2 * at + width);
@@ -37,21 +39,31 @@ function interleave(even: Float32Array, odd: Float32Array, width: number): Float
   return both;
 }
 
-async function* bandsOf({ weight }: StoredLinear): AsyncGenerator<Float32Array> {
+async function* bandsOf(name: string, weight: StoredMatrix, type: FloatType): AsyncGenerator<Uint8Array> {
   const { rows, columns } = weight;
   const height = Math.min(rows, BAND_ROWS * Math.ceil(CHUNK_VALUES / (BAND_ROWS * columns)));
-  const band = new Float32Array(height * columns);
+  const { buffer } = new Float32Array(height * columns);
   for (let first = 0; first < rows; first += height) {
     const count = Math.min(height, rows - first);
-    await weight.read(first, count, new Uint8Array(band.buffer, 0, 4 * count * columns));
-    yield band.subarray(0, count * columns);
+    const band = (of: FloatType): Uint8Array => new Uint8Array(buffer, 0, count * rowBytes(of, columns));
+    if (type !== 'f32' && (await weight.readNarrowed?.(type, first, count, band(type)))) yield band(type);
+    else {
+      await weight.read(first, count, band('f32'));
+      yield narrow(quote(name), new Float32Array(buffer, 0, count * columns), type);
+    }
   }
 }
 
-async function* rowsOf(linears: readonly HeldLinear[], split?: Split): AsyncIterable<Float32Array> {
-  const bands = linears.map(bandsOf);
+async function* rowsOf(
+  name: string,
+  linears: readonly StoredLinear[],
+  type: FloatType,
+  split?: Split,
+): AsyncIterable<Uint8Array> {
+  const bands = linears.map(({ weight }) => bandsOf(name, weight, type));
   if (split === 'interleaved') {
-    for await (const even of bands[0]) yield interleave(even, (await bands[1].next()).value, linears[0].weight.columns);
+    const width = rowBytes(type, linears[0].weight.columns);
+    for await (const even of bands[0]) yield interleave(even, (await bands[1].next()).value, width);
   } else {
     for (const each of bands) yield* each;
   }
@@ -62,12 +74,13 @@ function tensorsOf(name: string, linears: readonly HeldLinear[], dtype?: FloatTy
   const type = dtype ?? FLOAT_TYPES.find((each) => linears.every((linear) => linear.type === each)) ?? 'f32';
   const { rows: outputs, columns: inputs } = linears[0].weight;
   const rows = outputs * linears.length;
-  const matrix = { name, type, shape: [rows, inputs], runs: () => rowsOf(linears, split) };
+  const matrix = { name, type, shape: [rows, inputs], runs: () => rowsOf(name, linears, type, split) };
   if (!linears.some(({ bias }) => bias)) return [matrix];
   const biases = linears.map(({ bias }) => bias ?? new Float32Array(outputs));
   // Biases are held in f32 whatever the matrix is held in.
   const biasType = dtype ?? (biases.every((bias) => holdsExactly(type, bias)) ? type : 'f32');
-  const runs = () => (split === 'interleaved' ? [interleave(biases[0], biases[1], 1)] : biases);
+  const runs = () =>
+    split === 'interleaved' ? [Float32Array.from({ length: rows }, (_, i) => biases[i % 2][i >> 1])] : biases;
   return [matrix, { name: sibling(name, 'bias'), type: biasType, shape: [rows], runs }];
 }
 

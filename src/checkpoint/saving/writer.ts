@@ -7,12 +7,15 @@ import { elementCount } from '../containers/tensor.js';
 import { quote } from '../error.js';
 import { metadataFor, type Note } from './note.js';
 
+/** Bytes are in the tensor's type already. */
+type Run = Float32Array | Uint8Array;
+
 export interface OutputTensor {
   readonly name: string;
   readonly type: FloatType;
   readonly shape: readonly number[];
   /** The values in row-major order, in runs of any length. Each is used up before the next is asked for. */
-  runs(): Iterable<Float32Array> | AsyncIterable<Float32Array>;
+  runs(): Iterable<Run> | AsyncIterable<Run>;
 }
 
 export interface OutputFile {
@@ -53,6 +56,10 @@ export function safetensorsFile(given: readonly OutputTensor[], note: Note): Out
     yield header;
     for (const { name, type, runs } of tensors) {
       for await (const run of runs()) {
+        if (run instanceof Uint8Array) {
+          yield run;
+          continue;
+        }
         for (let at = 0; at < run.length; at += CHUNK_VALUES) {
           yield narrow(quote(name), run.subarray(at, at + CHUNK_VALUES), type);
         }
@@ -62,8 +69,12 @@ export function safetensorsFile(given: readonly OutputTensor[], note: Note): Out
   return { size: header.length + end, chunks };
 }
 
-export async function gather({ size, chunks }: OutputFile): Promise<Uint8Array<ArrayBuffer>> {
-  const bytes = new Uint8Array(size);
+export async function gather(
+  { size, chunks }: OutputFile,
+  newArray = (count: number): Float32Array => new Float32Array(count),
+): Promise<Uint8Array<ArrayBuffer>> {
+  // The buffer must be the file and no more, for those who pass it on.
+  const bytes = new Uint8Array(size % 4 === 0 ? (newArray(size / 4).buffer as ArrayBuffer) : new ArrayBuffer(size));
   let at = 0;
   for await (const chunk of chunks()) {
     bytes.set(chunk, at);

@@ -6,7 +6,7 @@ import { join } from 'node:path';
 import { buffer as gathered } from 'node:stream/consumers';
 import { isDeepStrictEqual } from 'node:util';
 import { quote } from '../../checkpoint/error.js';
-import { writeWhole } from '../../checkpoint/saving/output.js';
+import { writeWhole } from '../../checkpoint/saving/whole-file.js';
 import { MOMENT_ARRAYS } from '../../cpu/moments.js';
 import { layoutOf } from '../../model/train/layout.js';
 import type { Recipe, RunName, Snapshot } from '../../model/train/run.js';

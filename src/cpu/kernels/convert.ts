@@ -1,6 +1,6 @@
 /** Changes the type of packed weights. With one output per lane, quantising needs no work across lanes. */
 
-import { type Builder, bits, range } from '../../compiler/builder.js';
+import { type Builder, bits, range, type Scalar } from '../../compiler/builder.js';
 import type { Int, Vector } from '../../compiler/ir.js';
 import { BLOCK, type Layout, layoutOf, type PackedField } from '../layout.js';
 import type { Kernel } from './kernel.js';
@@ -82,12 +82,29 @@ export function rewriteRecords(
   k: Builder,
   from: { layout: Layout; pointer: Int },
   to: { layout: Layout; pointer: Int },
-  count: Int,
+  count: Scalar,
   rewrite = unpackRecord,
 ): void {
   eachRecord(k, from.layout, [from.pointer], count, (strips) => {
     for (const [i, target] of stripsAt(k, to.layout, to.pointer).entries()) rewrite(k, strips[i], target);
     k.advance(to.pointer, to.layout.record.bytes * panelWidth(k));
+  });
+}
+
+/** The same into another type. `spare` gives room for a record of float32. */
+export function convertRecords(
+  k: Builder,
+  from: { layout: Layout; pointer: Int },
+  type: ConvertibleType,
+  to: Int,
+  count: Scalar,
+  spare: () => Int,
+): void {
+  rewriteRecords(k, from, { layout: layoutOf(type), pointer: to }, count, (_, strip, target) => {
+    // Encoders read their inputs more than once and out of order, so they get them as plain floats.
+    const [widened] = stripsAt(k, layoutOf('f32'), spare());
+    unpackRecord(k, strip, widened);
+    encoders[type](k, widened, target);
   });
 }
 
@@ -97,15 +114,8 @@ export function convertKernel(source: Layout, type: ConvertibleType): Kernel<'fr
     key: `convert ${source.name} to ${type}`,
     names: ['from', 'to', 'records'],
     build(k, frame) {
-      const wide = layoutOf('f32');
       const from = { layout: source, pointer: frame.argument('from') };
-      const to = { layout: layoutOf(type), pointer: frame.argument('to') };
-      rewriteRecords(k, from, to, frame.argument('records'), (_, strip, target) => {
-        // Encoders read their inputs more than once and out of order, so they get them as plain floats.
-        const [widened] = stripsAt(k, wide, frame.scratch());
-        unpackRecord(k, strip, widened);
-        encoders[type](k, widened, target);
-      });
+      convertRecords(k, from, type, frame.argument('to'), frame.argument('records'), frame.scratch);
     },
   };
 }

@@ -3,12 +3,19 @@
 import { at, type Builder, bits, range } from '../../compiler/builder.js';
 import type { Int, Vector } from '../../compiler/ir.js';
 import { type BitRun, type TypeName, weightTypes } from '../../formats/types.js';
-import { BLOCK, type Layout, layoutOf, type PackedField } from '../layout.js';
+import { BLOCK, type Layout, layoutOf, PANEL_VECTORS, type PackedField } from '../layout.js';
+import { type ConvertibleType, convertRecords } from './convert.js';
 import { eachInTask, type Kernel } from './kernel.js';
 import { panelWidth, type Strip, stripsAt } from './panel.js';
+import { transposeLanes } from './transpose.js';
 
-/** The kernel reads whole words, so up to this much past the last row. */
-export const PACK_OVERREAD = 3;
+/** The kernel reads whole vectors, so up to this much past the last row. */
+export const PACK_OVERREAD = 64;
+
+const NAMES = ['rows', 'rowBytes', 'blocks', 'panels', 'outputBytes'] as const;
+
+/** Offsets into a thread's scratch: one block of each output as stored, as packed, and as floats. */
+const [STORED, PACKED, WIDENED] = [0, 1 << 14, 1 << 15];
 
 /** No run of bits in any type crosses a word, so neither does a move. */
 interface BitMove {
@@ -77,46 +84,89 @@ function moveSection(
   }
 }
 
-/** Packs the task's rows. Each has `blocks` times the inputs of a header, or of a record if the type has no header. */
-export function packKernel(type: TypeName): Kernel<'rows' | 'blocks' | 'panels'> {
+/** Lays word n of each row's block across the lanes of row n of `to`. */
+function gatherRows(k: Builder, block: Int, rowBytes: Int, bytes: number, to: Int): void {
+  const { vectorBytes } = k;
+  k.loop(bytes, vectorBytes, (offset) => {
+    const row = k.plus(block, offset);
+    const corner = k.plus(k.times(offset, panelWidth(k)), to);
+    k.loop(PANEL_VECTORS, 1, () => {
+      const words = transposeLanes(k, () => {
+        const loaded = k.load(at(row));
+        k.advance(row, rowBytes);
+        return loaded;
+      });
+      for (const [n, word] of words.entries()) k.store(at(corner, PANEL_VECTORS * n * vectorBytes), word);
+      k.advance(corner, vectorBytes);
+    });
+  });
+}
+
+/** The same for floats that have a row for each input, and so lie across the lanes already. */
+function gatherColumns(k: Builder, block: Int, rowBytes: Int, valueBytes: number, to: Int): void {
+  const [row, word] = [k.int(block), k.int(to)];
+  const nextRow = (): Vector[] => {
+    const offsets = range(PANEL_VECTORS).map((vector) => vector * k.target.lanes * valueBytes);
+    const values = offsets.map((offset) => k.load(at(row, offset), valueBytes === 4 ? 'load' : 'loadShorts'));
+    k.advance(row, rowBytes);
+    return values;
+  };
+  k.loop(BLOCK * valueBytes, 4, () => {
+    const [low, high] = [nextRow(), valueBytes === 2 && nextRow()];
+    for (const [n, value] of low.entries()) {
+      k.store(at(word, n * k.vectorBytes), high ? k.or(value, k.shift('shiftLeft', high[n], 16)) : value);
+    }
+    k.advance(word, PANEL_VECTORS * k.vectorBytes);
+  });
+}
+
+/**
+ * Packs the task's outputs, and converts them if there is a `dtype`. Each has `blocks` times the inputs of a header, or
+ * of a record if the type has no header. `rows` has a row for each output, or if `isTransposed` for each input.
+ */
+export function packKernel(
+  type: TypeName,
+  dtype?: ConvertibleType,
+  isTransposed = false,
+): Kernel<(typeof NAMES)[number]> {
   const layout = layoutOf(type);
   const { blockSize, blockBytes } = weightTypes[type];
   const storedBytes = (layout.recordsPerHeader * BLOCK * blockBytes) / blockSize;
   return {
-    key: `pack ${type}`,
-    names: ['rows', 'blocks', 'panels'],
+    key: `pack ${isTransposed ? 'transposed ' : ''}${type} as ${dtype ?? type}`,
+    names: NAMES,
     build(k, frame) {
       const width = panelWidth(k);
-      const rowBytes = k.times(frame.argument('blocks'), storedBytes);
-      const turned = frame.scratch();
-      const out = frame.argument('panels');
+      const rowBytes = (): Int => frame.argument('rowBytes');
+      const scratch = (offset: number): Int => k.plus(frame.scratch(), offset);
 
-      // Word n of every row is laid across the lanes, and from there on all is vector work.
-      const turn = (block: Int): void => {
-        const [row, lane] = [k.int(block), k.int(turned)];
-        k.loop(width, 1, () => {
-          for (const n of range(Math.ceil(storedBytes / 4)))
-            k.write(at(lane, 4 * n * width), k.read(at(row, 4 * n), 4), 4);
-          k.advance(row, rowBytes);
-          k.advance(lane, 4);
-        });
-      };
-      const move = (section: PackedField['section'], firstInput: number): void => {
-        const moves = bitMoves(type, layout, section, firstInput);
-        for (const [vector, strip] of stripsAt(k, layout, out).entries()) {
-          moveSection(k, strip, section, moves, (n) => k.load(at(turned, 4 * n * width + vector * k.vectorBytes)));
-        }
-        k.advance(out, layout[section].bytes * width);
+      // Once the words lie across the lanes, all is vector work.
+      const moveBlock = (to: Int): void => {
+        const stored = scratch(STORED);
+        const move = (section: PackedField['section'], firstInput: number): void => {
+          const moves = bitMoves(type, layout, section, firstInput);
+          for (const [vector, strip] of stripsAt(k, layout, to).entries()) {
+            moveSection(k, strip, section, moves, (n) => k.load(at(stored, 4 * n * width + vector * k.vectorBytes)));
+          }
+          k.advance(to, layout[section].bytes * width);
+        };
+        move('header', 0);
+        for (const record of range(layout.recordsPerHeader)) move('record', record * BLOCK);
       };
 
-      eachInTask(k, frame, width, (firstRow) => {
-        const block = k.plus(k.times(firstRow, rowBytes), frame.argument('rows'));
-        k.loop(frame.argument('blocks'), 1, () => {
-          turn(block);
-          move('header', 0);
-          for (const record of range(layout.recordsPerHeader)) move('record', record * BLOCK);
-          k.advance(block, storedBytes);
-        });
+      eachInTask(k, frame, width, (output) => {
+        const block = k.plus(k.times(output, isTransposed ? blockBytes : rowBytes()), frame.argument('rows'));
+        const out = k.plus(k.times(output, frame.argument('outputBytes')), frame.argument('panels'));
+        const packBlock = (): void => {
+          if (isTransposed) gatherColumns(k, block, rowBytes(), blockBytes, scratch(STORED));
+          else gatherRows(k, block, rowBytes(), storedBytes, scratch(STORED));
+          k.advance(block, isTransposed ? k.times(rowBytes(), BLOCK) : storedBytes);
+          moveBlock(dtype ? scratch(PACKED) : out);
+          if (!dtype) return;
+          const from = { layout, pointer: scratch(PACKED) };
+          convertRecords(k, from, dtype, out, layout.recordsPerHeader, () => scratch(WIDENED));
+        };
+        k.loop(() => frame.argument('blocks'), 1, packBlock);
       });
     },
   };
