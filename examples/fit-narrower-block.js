@@ -42,7 +42,7 @@ const { layer, keep, steps, lr, inputs } = program.opts();
 
 const teacher = await loadFFN(checkpoint, { layer, compute: 'f32' });
 if (teacher.kind !== 'dense') program.error('This layer is a mixture of experts. Choose a dense one.');
-const { dModel, dHidden, variant } = teacher;
+const { dModel, dHidden, variant, beta, limit, residual, normalize } = teacher;
 
 /** A held-out batch, and a function that draws batches for training. */
 async function openInputs() {
@@ -92,7 +92,7 @@ async function prune(x) {
     upBias: upBias && keptBiases(upBias),
     downBias,
   };
-  return createFFN({ variant, weights });
+  return createFFN({ weights, variant, beta, limit, residual, normalize });
 }
 
 /** The loss is ‖y − target‖² / ‖target‖², so that answering zero scores 1. `dy` is its gradient. */
