@@ -5,7 +5,7 @@ import { backendOf } from '../gpu/webgpu/backend.js';
 import { GpuBlock, type Tokens } from '../gpu/webgpu/block.js';
 import { record, USAGE } from '../gpu/webgpu/device.js';
 import { openDevice } from '../gpu/webgpu/open.js';
-import { checkInteger, checkKeys, checkNumber, describe } from './check.js';
+import { checkInteger, checkKeys, checkNumber, describe, required } from './check.js';
 import { DenseLayer } from './dense.js';
 import type { Shape } from './layer.js';
 import type { DenseRunOptions } from './options.js';
@@ -40,7 +40,7 @@ class WebGpuLayer extends DenseLayer implements WebGpuFFN {
     const block = this.#block;
     checkKeys('options', options, ['x', 'out', 'tokens', 'xOffset', 'outOffset']);
     const { tokens, xOffset = 0, outOffset = 0 } = options;
-    checkInteger('tokens', tokens ?? null, 0, Number.MAX_SAFE_INTEGER);
+    checkInteger('tokens', required(tokens), 0, Number.MAX_SAFE_INTEGER);
     const bytes = 4 * tokens * block.widthOf('forward');
     const x = checkTokens('x', options.x, xOffset, bytes);
     const out = checkTokens('out', options.out, outOffset, bytes);
