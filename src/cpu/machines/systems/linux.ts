@@ -1,7 +1,7 @@
 import type { ArmFeature } from '../../../compiler/targets/arm64/index.js';
-import { linuxCores } from '../cores.js';
+import type { Cores } from '../cores.js';
 import { posixPages } from './posix.js';
-import type { Foreign, System } from './system.js';
+import type { Foreign, Library, System } from './system.js';
 
 const MAP_ANONYMOUS = 0x20;
 const MADV_DONTNEED = 4;
@@ -20,6 +20,25 @@ function armFlush(koffi: Foreign): (address: number, bytes: number) => void {
   return (address, bytes) => clear(address, address + bytes);
 }
 
+/** The size of the C library's set of cores. */
+const MASK_BYTES = 128;
+
+function coresOf(libc: Library): Cores {
+  const getAffinity = libc.func('int sched_getaffinity(int, size_t, void *)');
+  const setAffinity = libc.func('int sched_setaffinity(int, size_t, const void *)');
+  return {
+    current: libc.func('int sched_getcpu()'),
+    yield: libc.func('int sched_yield()'),
+    leave(taken) {
+      const permitted = new Uint8Array(MASK_BYTES);
+      if (getAffinity(0, MASK_BYTES, permitted) !== 0) return;
+      const free = permitted.slice();
+      for (const core of taken) free[core >> 3] &= ~(1 << (core & 7));
+      if (free.some(Boolean) && setAffinity(0, MASK_BYTES, free) === 0) setAffinity(0, MASK_BYTES, permitted);
+    },
+  };
+}
+
 export function linux(koffi: Foreign): System {
   const libc = koffi.load(null);
   const { advise, ...pages } = posixPages(koffi, libc, {
@@ -34,7 +53,7 @@ export function linux(koffi: Foreign): System {
   return {
     ...pages,
     preferHugePages: (address, bytes) => advise(address, bytes, MADV_HUGEPAGE),
-    cores: linuxCores(libc),
+    cores: coresOf(libc),
 
     semaphore(words, fresh) {
       if (fresh) initialize(words, 0, 0);
