@@ -6,6 +6,7 @@ const shared = {
   testTimeout: 120_000,
   hookTimeout: 120_000,
   unstubEnvs: true,
+  expect: { requireAssertions: true },
 };
 
 export default defineConfig({
