@@ -1,10 +1,13 @@
 // The package as a user gets it, in a project outside the checkout. What is installed is the last commit.
 
-import { writeFileSync } from 'node:fs';
+import { readdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import { expect, test } from 'vitest';
-import { fromRoot, outputOf, spawn, temporaryFolder } from '../support/process.js';
+import { compileExamples, examplesOf, runExample } from '../docs/examples.js';
+import { readPage } from '../docs/pages.js';
+import { createProject, runIn } from '../docs/project.js';
+import { fromRoot, temporaryFolder } from '../support/process.js';
 
 const MAIN_JOB = `
   import { CheckpointError, createFFN } from 'swiglu';
@@ -15,7 +18,7 @@ const MAIN_JOB = `
   new AdamW([ffn]);
   await loadModel('absent').catch((error) => { if (!(error instanceof CheckpointError)) throw error; });
   const y = await ffn.forward(new Float32Array(256 * 512).fill(1));
-  console.log(JSON.stringify({ parameters: ffn.parameterCount, length: y.length, finite: y.every(Number.isFinite) }));`;
+  console.log(JSON.stringify({ ...ffn.info, sum: y.reduce((a, b) => a + b) }));`;
 
 const TYPED_USE = `
   import { createFFN, type Tensor } from 'swiglu';
@@ -24,22 +27,48 @@ const TYPED_USE = `
   const x: Tensor = { data: new Float32Array(8), dims: [1, 8] };
   export const y: Tensor = await (await createFFN({ dModel: 8 })).forward(x);`;
 
-const runIn = (cwd, program, ...args) => outputOf(spawn(program, args, { cwd }));
+const NODE_TYPES = `--typeRoots ${fromRoot('node_modules/@types')} --types node`;
+const TYPESCRIPT_SETTINGS = [
+  `--module nodenext --lib es2022 ${NODE_TYPES}`,
+  '--module esnext --moduleResolution bundler --lib es2022,dom',
+];
 
-function expectWorksOnceInstalled(...installArguments) {
+const SHIPPED =
+  /^(LICENSE|README\.md|package\.json|docs\/[\w-]+\.(md|svg)|(examples|dist\/(bundle|browser))\/[\w.-]+\.js|dist\/.+\.d\.ts)$/;
+
+const runMain = (project, path) => JSON.parse(runIn(project, process.execPath, path));
+
+function install(...installArguments) {
   const project = temporaryFolder();
-  writeFileSync(join(project, 'package.json'), '{ "private": true, "type": "module" }');
-  runIn(project, 'npm', 'install', '--no-audit', '--prefer-offline', ...installArguments);
+  createProject(project, ...installArguments);
+
+  const installed = join(project, 'node_modules/swiglu');
+  runIn(project, 'publint', '--strict', '--pack', 'false', installed);
+  const files = readdirSync(installed, { recursive: true }).filter((path) => /\.\w+$/.test(path));
+  expect(files.filter((path) => !SHIPPED.test(path))).toEqual([]);
 
   writeFileSync(join(project, 'main.js'), MAIN_JOB);
-  const result = JSON.parse(runIn(project, process.execPath, 'main.js'));
-  expect(result).toEqual({ parameters: 2_096_640, length: 256 * 512, finite: true });
+  expect(runMain(project, 'main.js')).toMatchObject({ backend: 'native', threads: 2, sum: expect.any(Number) });
 
-  const { blocks } = JSON.parse(runIn(project, join(project, 'node_modules/.bin/swiglu'), 'run', '--json'));
-  expect(blocks.map(({ parameterCount }) => parameterCount)).toEqual([2_097_152, 2_096_640]);
+  const examples = examplesOf(readPage('README.md'));
+  compileExamples(project, examples);
+  for (const block of examples) runExample(project, block);
+  return project;
+}
 
+function expectTypesCompile(project) {
   writeFileSync(join(project, 'typed.ts'), TYPED_USE);
-  runIn(project, fromRoot('node_modules/.bin/tsc'), '--noEmit', '--strict', '--module', 'nodenext', 'typed.ts');
+  for (const settings of TYPESCRIPT_SETTINGS) runIn(project, 'sh', '-c', `tsc --noEmit --strict ${settings} typed.ts`);
+}
+
+function expectBundlesWork(project) {
+  const bundle = (folder, ...flags) => {
+    runIn(project, 'rolldown', 'main.js', '--platform', 'node', '--dir', folder, ...flags);
+    return runMain(project, `${folder}/main.js`);
+  };
+  const unbundled = runMain(project, 'main.js');
+  expect(bundle('outside', '--external', 'swiglu,swiglu/model,swiglu/train')).toEqual(unbundled);
+  expect(bundle('inside')).toEqual({ ...unbundled, threads: 1, fallbackReason: expect.stringMatching(/worker/) });
 }
 
 test('from `npm pack`, with no install scripts', () => {
@@ -48,9 +77,11 @@ test('from `npm pack`, with no install scripts', () => {
   runIn(clone, 'git', 'clone', '--quiet', fromRoot(''), '.');
   runIn(clone, 'npm', 'ci', '--no-audit', '--prefer-offline', '--ignore-scripts');
   const tarball = runIn(clone, 'npm', 'pack').trim().split('\n').at(-1);
-  expectWorksOnceInstalled('--ignore-scripts', join(clone, tarball));
+  const project = install('--ignore-scripts', join(clone, tarball));
+  expectTypesCompile(project);
+  expectBundlesWork(project);
 });
 
 test('from a git URL', () => {
-  expectWorksOnceInstalled(`git+${pathToFileURL(fromRoot(''))}`);
+  install(`git+${pathToFileURL(fromRoot(''))}`);
 });
