@@ -1,11 +1,11 @@
 /** `swiglu generate`: continues a prompt, and says how fast and where the time went. */
 
-import { type Command, InvalidArgumentError } from 'commander';
+import type { Command } from 'commander';
 import { printable } from '../checkpoint/error.js';
 import type { GenerateOptions, GenerationStats, PhaseStats } from '../model/index.js';
 import { checkGenerateOptions, DEFAULTS } from '../model/model.js';
 import { addModelFlags, describeModel, type ModelFlags, openModel } from './model.js';
-import { CHECKPOINT_FORMS, finiteNumber, positiveInteger } from './options.js';
+import { CHECKPOINT_FORMS, finiteNumber, positiveInteger, wholeNumber } from './options.js';
 import { formatCount, formatShare, printJson, table } from './print.js';
 
 /** Whatever could drive a terminal or reorder its text, but not line ends, tabs or the joiners inside emoji. */
@@ -17,18 +17,13 @@ const STOP_REASONS: Record<NonNullable<GenerationStats['stopReason']>, string> =
   contextLength: "Stopped at the end of the model's context.",
 };
 
-function wholeNumber(text: string): number {
-  if (/^\d+$/.test(text)) return Number(text);
-  throw new InvalidArgumentError('Expected a whole number from 0.');
-}
-
 export function addGenerate(program: Command): void {
   const command = program
     .command('generate')
     .summary('continue a prompt with a language model')
     .description("Stream a model's continuation of a prompt. Speeds go to standard error.")
     .argument('<checkpoint>', CHECKPOINT_FORMS)
-    .argument('[prompt]', 'the text to continue, as it stands: no chat template is applied', '')
+    .argument('[prompt]', 'the text to continue, in quotes and as it stands: no chat template is applied', '')
     .option('--max-tokens <count>', 'the most tokens to add', positiveInteger, DEFAULTS.maxTokens)
     .option('--temperature <number>', '0 always takes the likeliest token', finiteNumber, DEFAULTS.temperature)
     .option('--top-p <share>', 'draw among the likeliest tokens that add up to this', finiteNumber, DEFAULTS.topP)

@@ -18,6 +18,27 @@ export function finiteNumber(text: string): number {
   throw new InvalidArgumentError('Expected a number.');
 }
 
+export function wholeNumber(text: string): number {
+  if (/^\d+$/.test(text)) return Number(text);
+  throw new InvalidArgumentError('Expected a whole number from 0.');
+}
+
+export const multiple =
+  (of: number, most: number) =>
+  (text: string): number => {
+    const value = positiveInteger(text);
+    if (value % of === 0 && value <= most) return value;
+    throw new InvalidArgumentError(`Expected ${of > 1 ? `a multiple of ${of}, ` : ''}at most ${most}.`);
+  };
+
+export const between =
+  (low: number, high: number) =>
+  (text: string): number => {
+    const value = finiteNumber(text);
+    if (value > low && value <= high) return value;
+    throw new InvalidArgumentError(`Expected a number above ${low} and at most ${high}.`);
+  };
+
 export function filePath(text: string): string {
   if (text !== '') return text;
   throw new InvalidArgumentError('Expected a path.');
@@ -40,17 +61,28 @@ export const modelWidthArgument = (): Argument =>
 export const hiddenOption = (): Option =>
   new Option('--hidden <width>', 'the hidden width (default: the two-thirds rule)').argParser(positiveInteger);
 
-export const dtypeOption = (): Option => new Option('--dtype <type>', 'how the weights are held').choices(DTYPES);
+export const dtypeOption = (): Option => {
+  const option = new Option('--dtype <type>', 'how the weights are held').choices(DTYPES);
+  const choose = option.parseArg as (text: string, previous: string) => string;
+  // GGUF files have their types in capitals.
+  return option.argParser((text, previous: string) => choose(text.toLowerCase(), previous));
+};
+
+export const backendOption = (backends: readonly string[] = BACKENDS): Option =>
+  new Option('--backend <name>', 'what runs the kernels').choices(backends);
+
+export const threadsOption = (usual = 'one for each core'): Option =>
+  new Option('--threads <count>', `the most threads to use (default: ${usual})`).argParser(positiveInteger);
 
 /** The flags that are the library's options of the same names. */
 export type LayerFlags<Run = RunOptions> = GateOptions & Run;
 
-export function addRunFlags(command: Command, backends: readonly string[] = BACKENDS): Command {
+export function addRunFlags(command: Command, backends?: readonly string[]): Command {
   return command
     .addOption(dtypeOption())
     .addOption(new Option('--compute <type>', 'what activations are rounded to').choices(COMPUTES))
-    .addOption(new Option('--backend <name>', 'what runs the kernels').choices(backends))
-    .option('--threads <count>', 'the most threads to use (default: one for each core)', positiveInteger);
+    .addOption(backendOption(backends))
+    .addOption(threadsOption());
 }
 
 export function addLayerFlags(command: Command, backends?: readonly string[]): Command {

@@ -25,7 +25,11 @@ export function addPerplexity(program: Command): void {
     .description('Cut a text into windows and score the second half of each, as llama.cpp does. Lower is better.')
     .argument('<checkpoint>', CHECKPOINT_FORMS)
     .argument('<text>', 'a text file', filePath)
-    .option('--context <tokens>', `the length of a window (default: ${DEFAULTS.context})`, positiveInteger)
+    .option(
+      '--context <tokens>',
+      `the length of a window (default: ${DEFAULTS.context}, or the model's context if shorter)`,
+      positiveInteger,
+    )
     .option('--max-tokens <count>', 'use only the start of the text', positiveInteger);
   addModelFlags(command).action(perplexity);
 }

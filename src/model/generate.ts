@@ -46,7 +46,7 @@ class Phase {
 
 export function generate(
   runner: Runner,
-  { vocabularySize, contextLength }: ModelShape,
+  { contextLength }: ModelShape,
   tokenizer: Tokenizer | undefined,
   request: Request,
 ): Generation {
@@ -55,11 +55,11 @@ export function generate(
   const stats: GenerationStats = { seed, prompt: reading.stats, generation: writing.stats };
 
   async function* tokens(): AsyncGenerator<GeneratedToken, void, undefined> {
-    const sample = createSampler(request, vocabularySize);
+    const sample = createSampler(request);
     const stream = tokenizer && new TextStream(tokenizer.decode, [...prompt]);
     const sequence: Sequence = { pages: [], length: 0 };
     const next = (phase: Phase, ids: Uint32Array): Promise<number> =>
-      runner.turn(signal, (decoder) =>
+      runner.enqueue(signal, (decoder) =>
         phase.time(ids.length, async (stopwatch) => sample(await decoder.next(sequence, ids, temperature, stopwatch))),
       );
     try {

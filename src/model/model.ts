@@ -1,7 +1,7 @@
 /** A loaded model's public calls. Every argument is checked here, before generated code sees it. */
 
-import { checkOpenOptions } from '../checkpoint/options.js';
-import { checkInteger, checkKeys, checkNumber, describe } from '../layers/check.js';
+import { checkOpenOptions, checkReadOptions, type ReadOptions } from '../checkpoint/options.js';
+import { checkInteger, checkKeys, checkNumber, describe, required } from '../layers/check.js';
 import type { LayerInfo } from '../layers/types.js';
 import { generate } from './generate.js';
 import { measurePerplexity } from './perplexity.js';
@@ -59,7 +59,7 @@ export function createModel(parts: ModelParts): Model {
     }
     return Uint32Array.from(given, (id, index) => {
       if (!(Number.isInteger(id) && id >= 0 && id < vocabularySize)) {
-        checkInteger(`token ${index} of ${name}`, id ?? null, 0, vocabularySize - 1);
+        checkInteger(`token ${index} of ${name}`, required(id), 0, vocabularySize - 1);
       }
       return id;
     });
@@ -80,7 +80,7 @@ export function createModel(parts: ModelParts): Model {
     const ids = checkPrompt(prompt);
     const most = Math.floor(MOST_LOGITS / vocabularySize);
     if (ids.length > most) throw new RangeError(`logits are given for at most ${most} tokens, got ${ids.length}`);
-    return runner.once(undefined, async (decoder, sequence) => {
+    return runner.withSequence(undefined, async (decoder, sequence) => {
       const all = new Float32Array(ids.length * vocabularySize);
       for await (const scores of decoder.scores(sequence, ids)) all.set(scores.logits, scores.first * vocabularySize);
       return all;
@@ -91,10 +91,7 @@ export function createModel(parts: ModelParts): Model {
     checkKeys('options', options, ['context', 'signal', 'onProgress']);
     const { context = Math.min(DEFAULTS.context, contextLength), signal, onProgress } = options;
     checkInteger('context', context, SHORTEST_WINDOW, contextLength);
-    checkOpenOptions({ signal });
-    if (onProgress !== undefined && typeof onProgress !== 'function') {
-      throw new TypeError(`onProgress must be a function, got ${describe(onProgress)}`);
-    }
+    checkReadOptions({ signal, onProgress } as ReadOptions);
     const ids = checkIds('text', typeof text === 'string' ? encode(text) : text);
     if (ids.length < SHORTEST_WINDOW) {
       throw new RangeError(`text must have at least ${SHORTEST_WINDOW} tokens, got ${ids.length}`);

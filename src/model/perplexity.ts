@@ -1,7 +1,7 @@
 /** Perplexity by llama.cpp's method, so that the figures can be compared. */
 
+import { checkFinite } from './cpu/decoder.js';
 import type { Runner } from './runner.js';
-import { checkFinite } from './sampling.js';
 import type { Perplexity, PerplexityOptions } from './types.js';
 
 /** `start` replaces the first token of every window, for a model that expects it at the start of a text. */
@@ -16,19 +16,15 @@ export async function measurePerplexity(
   for (let windows = 1; ; windows++) {
     const window = ids.slice((windows - 1) * context, windows * context);
     window[0] = start ?? window[0];
-    await runner.once(signal, async (decoder, sequence) => {
-      // Each token that is scored has at least half a window before it.
-      for await (const { first, logits, totals } of decoder.scores(sequence, window.subarray(0, -1), context >> 1)) {
-        const rows = totals.length / 2;
-        for (let row = 0; row < rows; row++) {
-          const logit = logits[(row * logits.length) / rows + window[first + row + 1]];
-          const loss = Math.log(totals[2 * row + 1]) + totals[2 * row] - logit;
-          sum += loss;
-          squares += loss ** 2;
-        }
-        scoredTokens += rows;
-      }
-    });
+    // Each token that is scored has at least half a window before it.
+    const losses = await runner.withSequence(signal, (decoder, sequence) =>
+      decoder.losses(sequence, window, context >> 1),
+    );
+    for (const loss of losses) {
+      sum += loss;
+      squares += loss ** 2;
+    }
+    scoredTokens += losses.length;
     checkFinite(sum);
     const mean = sum / scoredTokens;
     const variance = Math.max(0, squares / scoredTokens - mean ** 2) / Math.max(1, scoredTokens - 1);

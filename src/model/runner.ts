@@ -1,13 +1,14 @@
 /** Lends a decoder to one caller at a time, and ends its life safely. */
 
 import type { CpuLayer } from '../cpu/backend.js';
+import { CallQueue } from '../layers/queue.js';
 import { Decoder } from './cpu/decoder.js';
 import type { Sequence } from './cpu/state.js';
 import type { PackedDecoder } from './cpu/weights.js';
 
 export class Runner {
   private decoder?: Decoder;
-  private queue: Promise<unknown> = Promise.resolve();
+  private readonly queue = new CallQueue();
   /** That of the call whose turn it is. */
   private signal?: AbortSignal;
 
@@ -24,19 +25,20 @@ export class Runner {
   }
 
   /** Runs `work` after all that was asked for earlier. */
-  turn<T>(signal: AbortSignal | undefined, work: (decoder: Decoder) => Promise<T>): Promise<T> {
-    const result = this.queue.then(() => {
+  enqueue<T>(signal: AbortSignal | undefined, work: (decoder: Decoder) => Promise<T>): Promise<T> {
+    return this.queue.add(() => {
       this.signal = signal;
       return work(this.current());
     });
-    this.queue = result.catch(() => {});
-    return result;
   }
 
-  /** A turn with a sequence of its own. */
-  once<T>(signal: AbortSignal | undefined, work: (decoder: Decoder, sequence: Sequence) => Promise<T>): Promise<T> {
+  /** The same, with a sequence of its own. */
+  withSequence<T>(
+    signal: AbortSignal | undefined,
+    work: (decoder: Decoder, sequence: Sequence) => Promise<T>,
+  ): Promise<T> {
     const sequence: Sequence = { pages: [], length: 0 };
-    return this.turn(signal, (decoder) => work(decoder, sequence).finally(() => decoder.release(sequence)));
+    return this.enqueue(signal, (decoder) => work(decoder, sequence).finally(() => decoder.release(sequence)));
   }
 
   release(sequence: Sequence): void {
@@ -47,6 +49,6 @@ export class Runner {
     const { decoder } = this;
     this.decoder = undefined;
     // Workers may still be reading the weights for a call that is about to be rejected.
-    this.queue.then(() => decoder?.free());
+    this.queue.afterCalls(() => decoder?.free());
   }
 }

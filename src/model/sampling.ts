@@ -1,6 +1,7 @@
 /** Chooses the next token from logits. */
 
 import { subSeed } from '../layers/random.js';
+import { TOTAL_BLOCK } from './kernels/softmax.js';
 
 export interface Sampling {
   readonly temperature: number;
@@ -8,56 +9,54 @@ export interface Sampling {
   readonly seed: number;
 }
 
-/** Logits with the highest of them, and the sum of their weights, exp((logit − peak) / temperature). */
+/** Logits, whose weights are exp((logit − peak) / temperature). */
 export interface Distribution {
   readonly logits: Float32Array;
   readonly peak: number;
-  readonly total: number;
+  /** For each block of logits, the weight of those above `floor`. It is good until the next call. */
+  blockTotals(floor: number): Float32Array;
 }
 
-/** Most of the weight is in a few tokens, so those above each of these probabilities are gathered only if needed. */
-const TIERS = [2 ** -10, 2 ** -14, 2 ** -18, 0];
-
-/** The least weight among the fewest, heaviest tokens that add up to `needed`, and the sum of all that are as heavy. */
-function nucleus(weights: Float32Array, needed: number): { floor: number; kept: number } {
-  const sorted = weights.slice().sort();
-  let [index, kept] = [sorted.length, 0];
-  while (index > 0 && (kept < needed || sorted[index - 1] === sorted[index])) kept += sorted[--index];
-  return { floor: sorted[index], kept };
+function sum(weights: Float32Array | Float64Array): number {
+  let total = 0;
+  for (let i = 0; i < weights.length; i++) total += weights[i];
+  return total;
 }
 
-/** Each call draws the next token. With a temperature of 0, the lower id wins a tie. */
-export function createSampler({ temperature, topP, seed }: Sampling, size: number): (from: Distribution) => number {
-  const [ids, weights] = temperature > 0 ? [new Int32Array(size), new Float32Array(size)] : [];
+/** An index, with a chance in proportion to its weight. `draw` is from 0 up to 1. */
+function pick(weights: Float32Array | Float64Array, draw: number): number {
+  let index = 0;
+  // The draw has 32 bits, so what it leaves of the sum is far more than rounding can take.
+  for (let left = draw * sum(weights); index < weights.length - 1 && left >= weights[index]; index++)
+    left -= weights[index];
+  return index;
+}
+
+/**
+ * Each call draws the next token. With a temperature of 0, the lower id wins a tie.
+ *
+ * Top-p needs no sort. A token is in the nucleus if those that are likelier fall short of `topP`. If the one drawn is
+ * not, neither is any less likely, so the next draw is among the likelier ones. That halves the weight, on average.
+ */
+export function createSampler({ temperature, topP, seed }: Sampling): (from: Distribution) => number {
+  const weights = new Float64Array(TOTAL_BLOCK);
   let draws = 0;
-  return ({ logits, peak, total }) => {
-    checkFinite(total);
-    if (!ids || !weights) return logits.indexOf(peak);
-    const draw = (subSeed(seed, draws++) >>> 0) / 2 ** 32;
-    const needed = total * (topP < 1 ? topP : draw);
-    let [count, sum, above] = [0, 0, Infinity];
-    for (let tier = 0; tier < TIERS.length && sum <= needed; tier++) {
-      const lowest = peak + temperature * Math.log(TIERS[tier] * total);
-      for (let id = 0; id < size; id++) {
-        if (logits[id] < lowest || logits[id] >= above) continue;
-        ids[count] = id;
-        weights[count] = Math.exp((logits[id] - peak) / temperature);
-        sum += weights[count++];
+  const draw = (): number => (subSeed(seed, draws++) >>> 0) / 2 ** 32;
+  return ({ logits, peak, blockTotals }) => {
+    if (temperature === 0) return logits.indexOf(peak);
+    let totals = blockTotals(-Infinity);
+    const needed = topP * sum(totals);
+    for (let floor = -Infinity; ; ) {
+      const first = TOTAL_BLOCK * pick(totals, draw());
+      const count = Math.min(TOTAL_BLOCK, logits.length - first);
+      for (let i = 0; i < count; i++) {
+        weights[i] = logits[first + i] > floor ? Math.exp((logits[first + i] - peak) / temperature) : 0;
       }
-      above = lowest;
+      const id = first + pick(weights.subarray(0, count), draw());
+      if (topP === 1) return id;
+      floor = logits[id];
+      totals = blockTotals(floor);
+      if (sum(totals) < needed) return id;
     }
-    const { floor, kept } = topP < 1 ? nucleus(weights.subarray(0, count), needed) : { floor: 0, kept: total };
-    for (let i = 0, left = draw * kept; i < count; i++) {
-      if (weights[i] >= floor) left -= weights[i];
-      if (left < 0) return ids[i];
-    }
-    // Rounding has left the total a little over the sum of its terms.
-    return logits.indexOf(peak);
   };
-}
-
-/** For a sum over logits. */
-export function checkFinite(sum: number): void {
-  if (Number.isFinite(sum)) return;
-  throw new Error('the model gave a logit that is not finite: its weights are damaged, or too large for their type');
 }

@@ -71,7 +71,7 @@ export interface Perplexity {
   readonly scoredTokens: number;
 }
 
-export interface Model extends ModelShape {
+export interface Model extends Disposable, ModelShape {
   /** As the checkpoint names it. */
   readonly architecture: string;
   readonly parameterCount: number;
@@ -87,5 +87,4 @@ export interface Model extends ModelShape {
   /** As llama.cpp measures it: the text is cut into windows, and the second half of each is scored. */
   perplexity(text: Prompt, options?: PerplexityOptions): Promise<Perplexity>;
   dispose(): void;
-  [Symbol.dispose](): void;
 }

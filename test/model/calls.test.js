@@ -2,6 +2,7 @@
 
 import { expect, test } from 'vitest';
 import { loadModel } from '../../dist/model/index.js';
+import { TOTAL_BLOCK } from '../../dist/model/kernels/softmax.js';
 import { createSampler } from '../../dist/model/sampling.js';
 import { cases, collect, modelPath, open, withSettings } from './fixtures.js';
 
@@ -21,9 +22,15 @@ test('a seed gives its text again, and stats names the one that was drawn', asyn
 
 function drawFrom(logits, options, count) {
   const peak = Math.max(...logits);
-  const total = logits.reduce((sum, logit) => sum + Math.exp((logit - peak) / options.temperature), 0);
-  const sample = createSampler({ ...options, seed: 3 }, logits.length);
-  return Array.from({ length: count }, () => sample({ logits, peak, total }));
+  const weights = logits.map((logit) => Math.exp((logit - peak) / options.temperature));
+  function blockTotals(floor) {
+    const totals = new Float32Array(Math.ceil(logits.length / TOTAL_BLOCK));
+    for (let id = 0; id < logits.length; id++)
+      if (logits[id] > floor) totals[Math.floor(id / TOTAL_BLOCK)] += weights[id];
+    return totals;
+  }
+  const sample = createSampler({ ...options, seed: 3 });
+  return Array.from({ length: count }, () => sample({ logits, peak, blockTotals }));
 }
 
 /** Within four standard deviations. */

@@ -2,14 +2,23 @@
 
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
+import { Settings } from '../../dist/checkpoint/models/settings.js';
+import { watchReads } from '../../dist/checkpoint/progress.js';
+import { withCheckpoint } from '../../dist/checkpoint/read.js';
+import { CpuLayer } from '../../dist/cpu/backend.js';
 import { floatsOf } from '../../dist/cpu/machines/machine.js';
 import { packMatrix, widenedMatrix } from '../../dist/cpu/matrix.js';
 import { selectEngine } from '../../dist/cpu/select.js';
 import { weightTypes } from '../../dist/formats/types.js';
+import { planDecoder } from '../../dist/model/checkpoint/plan.js';
+import { Decoder } from '../../dist/model/cpu/decoder.js';
+import { packDecoder } from '../../dist/model/cpu/weights.js';
 import { embeddingKernel } from '../../dist/model/kernels/embedding.js';
+import { blockTotalsKernel, TOTAL_BLOCK } from '../../dist/model/kernels/softmax.js';
 import { tensorsOf, withTensors } from '../checkpoint/files.js';
 import { expectSameBits } from '../support/compare.js';
 import { copiedAs } from '../support/outside.js';
+import { randomValues } from '../support/random.js';
 import { randomStoredMatrix } from '../support/stored.js';
 import { onEachBackend, onEveryIsa, onEveryTarget } from '../support/targets.js';
 import {
@@ -65,6 +74,46 @@ onEachBackend('generating token by token agrees with one pass over the whole tex
     return row.indexOf(Math.max(...row));
   });
   expect(ids).toEqual(likeliest);
+});
+
+onEveryIsa('a step whose long context threads share has the bits of a prompt', async (target) => {
+  for (const dtype of ['f32', 'q8_0']) {
+    const config = { max_position_embeddings: 2048 };
+    const { ids } = cases.llama3;
+    const prompt = [...ids, ...ids, ...ids].slice(0, 1534);
+    const logitsAfter = async (threads, steps) => {
+      const cpu = new CpuLayer({ backend: target.backend, threads });
+      const weights = await withCheckpoint(modelPath('llama3'), {}, async (checkpoint) => {
+        const { load } = await planDecoder(checkpoint, new Settings(checkpoint.config, config));
+        return packDecoder(cpu.set, threads, await load(watchReads([]).read), { dtype });
+      });
+      const decoder = new Decoder(cpu.set, threads, weights, () => {});
+      const sequence = { pages: [], length: 0 };
+      let last = await decoder.next(sequence, Uint32Array.from([...prompt, ...ids.slice(0, 4 - steps)]), 1);
+      for (const id of ids.slice(4 - steps, 4)) last = await decoder.next(sequence, Uint32Array.of(id), 1);
+      const logits = last.logits.slice();
+      decoder.free();
+      return logits;
+    };
+    expectSameBits(await logitsAfter(3, 4), await logitsAfter(1, 0), dtype);
+  }
+});
+
+onEveryIsa("the sampler's kernel totals the weights above a floor, block by block", async ({ backend }) => {
+  const { engine } = selectEngine(backend);
+  const [width, temperature, floor] = [2 * TOTAL_BLOCK + 21, 0.7, -1];
+  const logits = randomValues(width, 1, 4);
+  const peak = Math.max(...logits);
+  const [rows, settings] = [4 * (width + 5), 8].map((bytes) => engine.machine.allocate(bytes));
+  floatsOf(rows, width + 1).set([...logits, peak]);
+  floatsOf(settings, 2).set([1 / temperature, floor]);
+  engine.runOnce(blockTotalsKernel, { rows, width, totals: rows.address + 4 * width, settings }, 3);
+  const totals = floatsOf(rows, width + 5).slice(-3);
+  for (const [block, total] of totals.entries()) {
+    const kept = [...logits.subarray(block * TOTAL_BLOCK, (block + 1) * TOTAL_BLOCK)].filter((x) => x > floor);
+    expect(total / kept.reduce((sum, x) => sum + Math.exp((x - peak) / temperature), 0)).toBeCloseTo(1, 5);
+  }
+  for (const block of [rows, settings]) block.free();
 });
 
 onEveryIsa('cheaper types stay near the exact logits, and say what they are', async (target) => {

@@ -11,7 +11,8 @@ import { fromRoot } from '../support/process.js';
 const LOGIT_TOLERANCE = 1e-4;
 
 export const modelPath = (...path) => join(fromRoot('test/fixtures/models'), ...path);
-export const { positions, cases } = JSON.parse(readFileSync(modelPath('expected.json'), 'utf8'));
+const reference = JSON.parse(readFileSync(modelPath('expected.json'), 'utf8'));
+export const { cases } = reference;
 
 /** A model that lasts for one test. */
 export async function open(source, options) {
@@ -38,7 +39,7 @@ export const largestDifference = (actual, expected) =>
 export async function expectLogitsOf(name, model, tolerance = LOGIT_TOLERANCE) {
   const size = model.vocabularySize;
   const logits = await model.logits(cases[name].ids);
-  const kept = positions.flatMap((position) => [...logits.subarray(position * size, (position + 1) * size)]);
+  const kept = reference.positions.flatMap((position) => [...logits.subarray(position * size, (position + 1) * size)]);
   const expected = copiedAs(Float32Array, readFileSync(modelPath(name, 'logits.f32')));
   expect(kept.length).toBe(expected.length);
   expect(largestDifference(kept, expected), name).toBeLessThan(tolerance);

@@ -3,14 +3,14 @@
 import { createHash } from 'node:crypto';
 import { totalmem } from 'node:os';
 import { basename } from 'node:path';
-import { type Command, InvalidArgumentError, Option } from 'commander';
+import type { Command } from 'commander';
 import { printable } from '../../checkpoint/error.js';
-import { BACKENDS, checkRunOptions } from '../../layers/options.js';
+import { checkRunOptions } from '../../layers/options.js';
 import { HEAD_SIZE, layoutOf, QUERY_BLOCK } from '../../model/train/layout.js';
 import type { Recipe } from '../../model/train/run.js';
 import { bytesNeeded, MOST_PASSES, sequencesIn } from '../../model/train/text.js';
 import { SHARDS, trainerBytes } from '../../model/train/trainer.js';
-import { filePath, finiteNumber, positiveInteger } from '../options.js';
+import { backendOption, between, filePath, multiple, positiveInteger, threadsOption } from '../options.js';
 import { countOf, formatBytes, formatCount, printResult, table } from '../print.js';
 import { readText } from '../text-file.js';
 import { type ExperimentOptions, finishExperiment } from './experiment.js';
@@ -25,22 +25,6 @@ interface CompareFlags extends Recipe, ExperimentOptions {
 
 /** Kernels reach all of a trainer's memory by signed 32-bit offsets. */
 const MOST_TRAINER_BYTES = 2 ** 31;
-
-const multiple =
-  (of: number, most: number) =>
-  (text: string): number => {
-    const value = positiveInteger(text);
-    if (value % of === 0 && value <= most) return value;
-    throw new InvalidArgumentError(`Expected ${of > 1 ? `a multiple of ${of}, ` : ''}at most ${most}.`);
-  };
-
-const between =
-  (low: number, high: number) =>
-  (text: string): number => {
-    const value = finiteNumber(text);
-    if (value > low && value <= high) return value;
-    throw new InvalidArgumentError(`Expected a number above ${low} and at most ${high}.`);
-  };
 
 export function addCompare(program: Command): void {
   program
@@ -65,12 +49,8 @@ export function addCompare(program: Command): void {
     .option('--layers <count>', 'layers of the decoder', multiple(1, 24), 3)
     .option('--learning-rate <peak>', "Adam's highest rate", between(0, 1), 0.004)
     .option('--save-every <seconds>', 'how often a run in progress is saved', between(0, 86400), 10)
-    .addOption(new Option('--backend <name>', 'what runs the kernels').choices(BACKENDS))
-    .option(
-      '--threads <count>',
-      `the most threads to use (default: one for each core, up to ${SHARDS})`,
-      positiveInteger,
-    )
+    .addOption(backendOption())
+    .addOption(threadsOption(`one for each core, up to ${SHARDS}`))
     .action(compare);
 }
 

@@ -18,30 +18,32 @@ import {
   type Tiles,
 } from '../../cpu/planner.js';
 import { type Argument, type Call, type Place, type Step, within } from '../../cpu/pool/program.js';
-import { cutTokens } from '../../cpu/waves.js';
-import { attentionKernel, attentionTile } from '../kernels/attention.js';
-import { type CacheName, rememberKernel, slotOf } from '../kernels/cache.js';
+import { cutTokens, type Run } from '../../cpu/waves.js';
+import { attentionKernel, attentionTile, CONTEXT_PARTS } from '../kernels/attention.js';
+import { CHUNK_POSITIONS, mergeKernel, sumsLayout } from '../kernels/attention-sums.js';
+import { appendKernel, type CacheName, slotOf } from '../kernels/cache.js';
 import { embeddingKernel } from '../kernels/embedding.js';
 import { rmsNormKernel } from '../kernels/rms-norm.js';
 import { rotaryKernel } from '../kernels/rotary.js';
 import { roundKernel } from '../kernels/round.js';
-import { softmaxTotalsKernel } from '../kernels/softmax.js';
+import { blockTotalsKernel, softmaxTotalsKernel, TOTAL_BLOCK } from '../kernels/softmax.js';
 import type { BatchState } from './state.js';
 import { memoryOf, type PackedDecoder, type PackedLayer } from './weights.js';
-
-/** Tokens of the batch that go through products together. */
-interface Run {
-  readonly first: number;
-  readonly count: number;
-}
 
 // Rough speeds of one core, for each lane of its vectors. They only size the tasks.
 const VALUES_PER_NANOSECOND = 0.3;
 const MULTIPLIES_PER_NANOSECOND = 5;
-/** A program serves every position, so attention is planned as if this many came before the batch. */
-const USUAL_POSITION = 256;
+/** A program serves all positions up to its reach, which is this or a power of `REACH_STEP` times as much. */
+const SHORTEST_REACH = 1024;
+const REACH_STEP = 4;
 /** Later tokens take longer than planned. Short tasks let an early thread take them over. */
 const MOST_ATTENTION_TILES = 16;
+
+export function reachOf(length: number): number {
+  let reach = SHORTEST_REACH;
+  while (reach < length) reach *= REACH_STEP;
+  return reach;
+}
 
 const shifted = ({ region, offset }: Place, bytes: number): Place => within(region, offset + bytes);
 
@@ -52,12 +54,13 @@ export class DecoderPlanner extends Planner {
 
   constructor(
     engine: Engine,
-    threads: number,
+    private readonly threadCount: number,
     private readonly model: PackedDecoder,
     private readonly state: BatchState,
     private readonly tokens: number,
+    private readonly reach: number,
   ) {
-    super(engine, threads);
+    super(engine, threadCount);
     this.width = model.shape.dModel;
   }
 
@@ -132,7 +135,7 @@ export class DecoderPlanner extends Planner {
   }
 
   /** From the residual stream to logits, at the start of the output. Each token's peak and total follow them. */
-  unembed(sharpness: Block): void {
+  unembed(settings: Block): void {
     const { unembedding, finalNorm } = this.model;
     this.inStages(cutTokens(this.engine, [unembedding], this.tokens), (run) => {
       const { batch, tiles, step } = this.round(this.state.residual, run, [unembedding], finalNorm);
@@ -140,8 +143,16 @@ export class DecoderPlanner extends Planner {
       return [[step], [this.project(batch, tiles, [unembedding], { fn: identity, sinks })]];
     });
     const width = this.model.shape.vocabularySize;
-    const args = { rows: within('output'), width, totals: within('output', 4 * this.tokens * width), sharpness };
+    const args = { rows: within('output'), width, totals: within('output', 4 * this.tokens * width), settings };
     this.stage([this.eachOf(this.tokens, width, [this.engine.call(this, softmaxTotalsKernel, args)])]);
+  }
+
+  /** After `unembed` of one token: the totals of the blocks of its logits follow its own. */
+  totalBlocks(settings: Block): void {
+    const width = this.model.shape.vocabularySize;
+    const args = { rows: within('output'), width, totals: within('output', 4 * width), settings };
+    const call = this.engine.call(this, blockTotalsKernel, args);
+    this.stage([this.eachOf(Math.ceil(width / TOTAL_BLOCK), TOTAL_BLOCK, [call])]);
   }
 
   /** Each run has the same number of stages, and the runs go through them side by side. */
@@ -153,7 +164,7 @@ export class DecoderPlanner extends Planner {
   /** A step over `units` things, each of which is about as much work as copying `values`. */
   private eachOf(units: number, values: number, calls: Call[]): Step {
     const unitNanoseconds = values / (VALUES_PER_NANOSECOND * this.engine.target.lanes);
-    return { calls, units, unitSize: 1, maxUnits: units, unitNanoseconds };
+    return { calls, units, unitSize: 1, unitNanoseconds };
   }
 
   private intoResidual({ first }: Run): Epilogue {
@@ -197,14 +208,14 @@ export class DecoderPlanner extends Planner {
 
   /** Replaces each head's query by the values that it attends to. */
   private attendHeads(layer: PackedLayer, slots: Place, runs: readonly Run[], projected: readonly Place[]): void {
-    const { engine, state, tokens } = this;
+    const { engine, state, tokens, reach, threadCount } = this;
     const { cache: format, shape } = this.model;
     const { heads, keyValueHeads, headSize } = shape;
     const [group, headBytes] = [heads / keyValueHeads, 4 * headSize];
     const [queries, keys, values] = projected;
     const tile = attentionTile(format, group, tokens);
 
-    const turn = (rows: Place, stride: number, count: number, first: number, norm?: Block): Call[] => [
+    const rotate = (rows: Place, stride: number, count: number, first: number, norm?: Block): Call[] => [
       ...(norm ? [this.normCall(rows, rows, norm, stride, count, headSize)] : []),
       engine.call(this, rotaryKernel(headSize), {
         rows,
@@ -214,45 +225,61 @@ export class DecoderPlanner extends Planner {
       }),
     ];
     const queryStride = heads * headBytes;
-    const turnQueries = ({ first, count }: Run, head: number, headCount: number): Step => {
+    const rotateQueries = ({ first, count }: Run, head: number, headCount: number): Step => {
       const rows = shifted(queries, first * queryStride + head * headBytes);
-      return this.eachOf(count, headCount * headSize, turn(rows, queryStride, headCount, first, layer.queryNorm));
+      return this.eachOf(count, headCount * headSize, rotate(rows, queryStride, headCount, first, layer.queryNorm));
     };
     const cacheOf = (head: number, first: number): Record<CacheName, Argument> => {
       const slot = shifted(slots, head * slotOf(engine.target, format).bytes);
       return { pages: state.pages, slot, position: state.position, first };
     };
-    const remember = (head: number): Step => {
+    const append = (head: number): Step => {
       const own = { keys: shifted(keys, head * headBytes), values: shifted(values, head * headBytes) };
       const stride = keyValueHeads * headBytes;
-      const call = engine.call(this, rememberKernel(format), { ...own, stride, ...cacheOf(head, 0) });
-      const calls = [...turn(own.keys, stride, 1, 0, layer.keyNorm), call];
+      const call = engine.call(this, appendKernel(format), { ...own, stride, ...cacheOf(head, 0) });
+      const calls = [...rotate(own.keys, stride, 1, 0, layer.keyNorm), call];
       return { ...this.eachOf(1, 4 * tokens * headSize, calls), unitSize: tokens };
     };
+    // Where whole heads would leave threads idle, a long context is shared out by position.
+    const inParts = tokens === 1 && reach > SHORTEST_REACH && keyValueHeads % threadCount !== 0;
+    const sumsStride = (reach / CHUNK_POSITIONS) * sumsLayout(engine.target, headSize).bytes;
+    const sums = this.reserve(inParts ? heads * sumsStride : 0);
     const attend = ({ first, count }: Run, head: number): Step => {
       const calls = range(group / tile.heads).map((part) => {
-        const rows = shifted(queries, first * queryStride + (head * group + part * tile.heads) * headBytes);
-        const args = { rows, stride: queryStride, tokens: count, ...cacheOf(head, first) };
-        return engine.call(this, attentionKernel(tile), args);
+        const firstHead = head * group + part * tile.heads;
+        const rows = shifted(queries, first * queryStride + firstHead * headBytes);
+        const args = {
+          rows,
+          stride: queryStride,
+          tokens: count,
+          sums: shifted(sums, firstHead * sumsStride),
+          sumsStride,
+        };
+        return engine.call(this, attentionKernel(tile, inParts), { ...args, ...cacheOf(head, first) });
       });
-      const multiplies = 2 * tile.tokens * group * headSize * (USUAL_POSITION + first + count / 2);
+      const multiplies = 2 * tile.tokens * group * headSize * (reach / REACH_STEP + first + count / 2);
       const unitNanoseconds = multiplies / (MULTIPLIES_PER_NANOSECOND * engine.target.lanes);
+      if (inParts)
+        return { calls, units: CONTEXT_PARTS, unitSize: 1, unitNanoseconds: unitNanoseconds / CONTEXT_PARTS };
       const units = Math.ceil(count / tile.tokens);
       return { calls, units, unitSize: tile.tokens, maxUnits: MOST_ATTENTION_TILES, unitNanoseconds };
     };
 
     const eachHead = range(keyValueHeads);
-    if (tokens === 1) {
-      // A lone token needs no other task's keys, so one task takes a head all the way.
-      const whole = (head: number): Step[] => [
-        turnQueries(runs[0], head * group, group),
-        remember(head),
-        attend(runs[0], head),
-      ];
-      this.stage(eachHead.map((head) => ({ ...inSequence(whole(head)), unitSize: 1 })));
+    const prepare = (head: number): Step[] => [rotateQueries(runs[0], head * group, group), append(head)];
+    if (inParts) {
+      const merge = engine.call(this, mergeKernel(headSize), { rows: queries, sums, sumsStride, ...cacheOf(0, 0) });
+      this.stage(eachHead.map((head) => inSequence(prepare(head))));
+      this.stage(eachHead.map((head) => attend(runs[0], head)));
+      this.stage([this.eachOf(heads, sumsStride / (4 * REACH_STEP), [merge])]);
       return;
     }
-    this.stage([...eachHead.map(remember), ...runs.map((run) => turnQueries(run, 0, heads))]);
+    if (tokens === 1) {
+      // A lone token needs no other task's keys, so one task takes a head all the way.
+      this.stage(eachHead.map((head) => inSequence([...prepare(head), attend(runs[0], head)])));
+      return;
+    }
+    this.stage([...eachHead.map(append), ...runs.map((run) => rotateQueries(run, 0, heads))]);
     this.stage(runs.flatMap((run) => eachHead.map((head) => attend(run, head))));
   }
 }

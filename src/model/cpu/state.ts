@@ -1,6 +1,7 @@
 /** What a batch's programs hand to one another. It is their `input` region, so they hold no address of it. */
 
-import { ALIGNMENT, type Block, type Machine, roundUp } from '../../cpu/machines/machine.js';
+import type { Block, Machine } from '../../cpu/machines/machine.js';
+import { Offsets } from '../../cpu/offsets.js';
 import { type Place, within } from '../../cpu/pool/program.js';
 import { PAGE_ENTRY_BYTES, PAGE_POSITIONS } from '../kernels/cache.js';
 import { fillAngles } from '../kernels/rotary.js';
@@ -32,12 +33,8 @@ export class BatchState {
   ) {
     const { dModel, headSize, contextLength } = model.shape;
     const tokens = Math.min(MAX_BATCH_TOKENS, contextLength);
-    let used = 0;
-    const reserve = (bytes: number): Place => {
-      const place = within('input', used);
-      used += roundUp(bytes, ALIGNMENT);
-      return place;
-    };
+    const offsets = new Offsets();
+    const reserve = (bytes: number): Place => within('input', offsets.take(bytes));
     this.residual = reserve(4 * tokens * dModel);
     this.normalized = reserve(4 * tokens * dModel);
     this.mixed = reserve(4 * tokens * dModel);
@@ -46,7 +43,7 @@ export class BatchState {
     this.position = reserve(4);
     // Attention looks one entry ahead, to prefetch.
     this.pages = reserve(PAGE_ENTRY_BYTES * (Math.ceil(contextLength / PAGE_POSITIONS) + 1));
-    this.block = machine.allocate(used);
+    this.block = machine.allocate(offsets.peak);
   }
 
   floats({ offset }: Place, count: number): Float32Array {
@@ -64,6 +61,9 @@ export class BatchState {
     this.words(this.position, 1)[0] = length;
     fillAngles(this.floats(this.angles, ids.length * shape.headSize), frequencies, length, ids.length);
     const table = this.words(this.pages, 2 * pages.length);
-    for (const [n, { address }] of pages.entries()) table.set([address, address / 2 ** 32], 2 * n);
+    for (let n = 0; n < pages.length; n++) {
+      table[2 * n] = pages[n].address;
+      table[2 * n + 1] = pages[n].address / 2 ** 32;
+    }
   }
 }

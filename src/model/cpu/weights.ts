@@ -1,7 +1,7 @@
 /** A decoder's weights, packed for one engine. */
 
 import { FeedForward } from '../../cpu/block.js';
-import type { Linear, LinearSet, Precision } from '../../cpu/linear.js';
+import { blocksOf, type Linear, type LinearSet, type Precision } from '../../cpu/linear.js';
 import type { Block } from '../../cpu/machines/machine.js';
 import { mixturePass, packMixture } from '../../cpu/mixture.js';
 import type { Pass } from '../../cpu/pass.js';
@@ -29,14 +29,8 @@ export const linearsOf = ({ query, key, value, output, feedForward }: PackedLaye
 
 export function memoryOf(layer: PackedLayer): Block[] {
   const norms = [layer.attentionNorm, layer.queryNorm, layer.keyNorm, layer.feedForwardNorm];
-  return [...norms, ...linearsOf(layer).flatMap(({ block, bias }) => [block, bias])].filter((block) => !!block);
+  return [...norms, ...blocksOf(linearsOf(layer))].filter((block) => !!block);
 }
-
-/** Two layers of the same form are planned alike, but for their memory. */
-export const formOf = (layer: PackedLayer): string =>
-  linearsOf(layer)
-    .map(({ layout, outputs, bias }) => `${layout.name} ${outputs} ${!!bias}`)
-    .join();
 
 export async function packDecoder(
   set: LinearSet,

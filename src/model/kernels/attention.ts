@@ -1,6 +1,6 @@
 /**
  * Causal attention for the query heads that share one key-value head. A tile has a row for each of a few tokens ×
- * heads, and meets the cache a chunk at a time with a running softmax. As in a product, one value is broadcast at a
+ * heads, and meets the cache a chunk at a time. As in a product, one value is broadcast at a
  * time, and chunks start at fixed positions. So a token has the same bits in a prompt as when it comes alone.
  */
 
@@ -11,18 +11,19 @@ import { LINE_BYTES } from '../../cpu/kernels/product.js';
 import { eachPiece, remainder, rowAt } from '../../cpu/kernels/rows.js';
 import { decay } from '../../math/functions.js';
 import {
-  CACHE_NAMES,
-  type CacheFormat,
-  narrowRow,
-  PAGE_POSITIONS,
-  positionOf,
-  type Slot,
-  slotAt,
-  slotOf,
-} from './cache.js';
+  CHUNK_POSITIONS,
+  chunkCount,
+  clearSums,
+  LOWEST_SCORE,
+  mergeSums,
+  SUMS_NAMES,
+  storeMean,
+  sumsLayout,
+} from './attention-sums.js';
+import { type CacheFormat, narrowRow, PAGE_POSITIONS, positionOf, type Slot, slotAt, slotOf } from './cache.js';
 
 /** `rows` points to the first query of token 0. Each query is replaced by its result. */
-const NAMES = ['rows', 'stride', 'tokens', ...CACHE_NAMES] as const;
+const NAMES = ['stride', 'tokens', ...SUMS_NAMES] as const;
 type AttentionFrame = Frame<(typeof NAMES)[number]>;
 
 export interface AttentionTile extends CacheFormat {
@@ -32,11 +33,10 @@ export interface AttentionTile extends CacheFormat {
   readonly prefetches: boolean;
 }
 
-/** A tile's scores for this many positions stay in the first cache. */
-const CHUNK_POSITIONS = 512;
+/** A lone token's chunks can be shared out in this many equal parts. */
+export const CONTEXT_PARTS = 32;
 const BEST_ROWS = 6;
 const MOST_ROWS = 8;
-const LOWEST_SCORE = -3e38;
 
 /** The tile for a batch of this many tokens. Its heads divide the `group` that shares a key-value head. */
 export function attentionTile(format: CacheFormat, group: number, tokens: number): AttentionTile {
@@ -59,8 +59,8 @@ class AttentionWriter {
   private readonly vectors: number;
   /** The positions that are scored at once. */
   private readonly width: number;
-  /** Offsets into a row's part of the scratch. `peak` is its highest score so far, and `fade` rescales older sums. */
-  private readonly field: Record<'query' | 'sums' | 'peak' | 'total' | 'fade' | 'scores', number>;
+  /** Offsets into a row's part of the scratch. `merged` has the sums of earlier chunks, and `sums` those of this one. */
+  private readonly field: Record<'query' | 'merged' | 'sums' | 'peak' | 'total' | 'scores', number>;
   private readonly rowBytes: number;
 
   constructor(
@@ -74,31 +74,69 @@ class AttentionWriter {
     this.rows = tile.heads * tile.tokens;
     this.vectors = tileVectors(k.target, this.rows);
     this.width = this.vectors * k.target.lanes;
-    const sums = this.slot.valueRowBytes;
-    const [peak, total, fade, scores] = range(4).map((n) => 2 * sums + n * k.vectorBytes);
-    this.field = { query: 0, sums, peak, total, fade, scores };
+    const { peak, total, bytes } = sumsLayout(k.target, tile.headSize);
+    const [merged, sums, scores] = range(3).map((n) => this.slot.valueRowBytes + n * bytes);
+    this.field = { query: 0, merged, sums, peak: sums + peak, total: sums + total, scores };
     this.rowBytes = scores + 4 * (CHUNK_POSITIONS + 2 * this.width);
   }
 
-  write(): void {
-    const { k, frame, tile } = this;
+  /** For the task's tokens, from start to end. */
+  writeWhole(): void {
+    const { k, frame, tile, field } = this;
     eachInTask(k, frame, tile.tokens, (first) => {
       this.eachRow(first, (row, token, head) => this.start(row, this.headAt(token, head)));
-      const seen = k.plus(positionOf(k, frame, this.tokenAt(k.plus(first, tile.tokens - 1))), 1);
-      k.loop(seen, CHUNK_POSITIONS, (chunk) => {
-        const length = k.least(k.minus(seen, chunk), k.int(CHUNK_POSITIONS));
-        this.score(chunk, length);
-        this.eachRow(first, (row, token) => {
-          const upTo = k.plus(positionOf(k, frame, token), 1);
-          this.hide(row, k.least(k.minus(upTo, k.least(upTo, chunk)), length), length);
-          this.findPeak(row, length);
-        });
-        // Apart, so that the long chain of results that ends each row's search overlaps the next row's.
-        this.eachRow(first, (row) => this.weigh(row, length));
-        this.gather(chunk, length);
+      k.loop(this.seenBy(first), CHUNK_POSITIONS, (chunk) => {
+        this.sumChunk(first, chunk);
+        this.eachRow(first, (row) => mergeSums(k, tile.headSize, k.plus(row, field.merged), k.plus(row, field.sums)));
       });
-      this.eachRow(first, (row, token, head) => this.finish(row, this.headAt(token, head)));
+      this.eachRow(first, (row, token, head) =>
+        storeMean(k, tile.headSize, k.plus(row, field.merged), this.headAt(token, head)),
+      );
     });
+  }
+
+  /** For one token and the task's parts of its context, as far as the sums of each chunk. */
+  writeParts(): void {
+    const { k, frame, field } = this;
+    const first = k.int(0);
+    const chunkAt = (part: Int): Int => k.scaled(k.times(chunkCount(k, frame), part), 1, CONTEXT_PARTS);
+    const index = chunkAt(frame.begin());
+    const bytes = field.scores - field.sums;
+    const keep = (row: Int, _: Int, head: Int): void => {
+      const to = k.plus(rowAt(k, frame.argument('sums'), frame.argument('sumsStride'), head), k.times(index, bytes));
+      for (let offset = 0; offset < bytes; offset += k.vectorBytes) {
+        k.store(at(to, offset), k.load(at(row, field.sums + offset)));
+      }
+    };
+    k.when(index, chunkAt(frame.end()), () => {
+      this.eachRow(first, (row, token, head) => this.start(row, this.headAt(token, head)));
+      k.repeatWhileBelow(index, () => {
+        this.sumChunk(first, k.times(index, CHUNK_POSITIONS));
+        this.eachRow(first, keep);
+        k.advance(index, 1);
+        return chunkAt(frame.end());
+      });
+    });
+  }
+
+  /** The positions that a tile's last token sees. */
+  private seenBy(first: Int): Int {
+    const { k, frame, tile } = this;
+    return k.plus(positionOf(k, frame, this.tokenAt(k.plus(first, tile.tokens - 1))), 1);
+  }
+
+  private sumChunk(first: Int, chunk: Int): void {
+    const { k, frame } = this;
+    const length = k.least(k.minus(this.seenBy(first), chunk), k.int(CHUNK_POSITIONS));
+    this.score(chunk, length);
+    this.eachRow(first, (row, token) => {
+      const upTo = k.plus(positionOf(k, frame, token), 1);
+      this.hide(row, k.least(k.minus(upTo, k.least(upTo, chunk)), length), length);
+      this.findPeak(row, length);
+    });
+    // Apart, so that the long chain of results that ends each row's search overlaps the next row's.
+    this.eachRow(first, (row) => this.weigh(row, length));
+    this.gather(chunk, length);
   }
 
   /** A tile's spare rows repeat the last token. */
@@ -127,10 +165,7 @@ class AttentionWriter {
     const { headSize } = this.tile;
     if (this.inPairs) narrowRow(k, query, row, headSize, headSize ** -0.5);
     else eachPiece(k, headSize, ({ load, store }) => store(row, k.mul(load(query), headSize ** -0.5)));
-    const zero = k.vector(0);
-    for (let offset = field.sums; offset < field.peak; offset += k.vectorBytes) k.store(at(row, offset), zero);
-    k.store(at(row, field.total), zero);
-    k.store(at(row, field.peak), k.vector(LOWEST_SCORE));
+    clearSums(k, headSize, k.plus(row, field.merged));
   }
 
   /** Adds the words at these offsets from `from`, times each row's factor, to that row's sums. */
@@ -210,20 +245,18 @@ class AttentionWriter {
 
   private findPeak(row: Int, length: Int): void {
     const { k, field } = this;
-    const peaks = range(this.vectors).map(() => k.load(at(row, field.peak)));
+    const peaks = range(this.vectors).map(() => k.vector(LOWEST_SCORE));
     this.eachRun(row, length, (scores) => {
       for (const [n, highest] of peaks.entries()) k.set(highest, k.max(highest, scores[n]));
     });
-    const peak = k.reduce('max', peaks);
-    k.store(at(row, field.fade), decay<Vector>(k, k.sub(peak, k.load(at(row, field.peak)))));
-    k.store(at(row, field.peak), peak);
+    k.store(at(row, field.peak), k.reduce('max', peaks));
   }
 
   /** Turns a row's scores into exp(score − peak). */
   private weigh(row: Int, length: Int): void {
     const { k, field, inPairs } = this;
     const peak = k.load(at(row, field.peak));
-    const total = k.mul(k.load(at(row, field.total)), k.load(at(row, field.fade)));
+    const total = k.vector(0);
     const bytes = inPairs ? 2 : 4;
     // Rounded half up. A NaN may be lost here, but not from the total.
     const narrow = (x: Vector): Vector =>
@@ -239,7 +272,7 @@ class AttentionWriter {
     k.store(at(row, field.total), total);
   }
 
-  /** Adds the chunk's weighted values to the sums. */
+  /** Sums the chunk's weighted values. */
   private gather(chunk: Int, length: Int): void {
     const { k, frame, field } = this;
     const { perWord, valuesOffset, valueRowBytes } = this.slot;
@@ -247,10 +280,7 @@ class AttentionWriter {
       const count = Math.min(this.vectors, (valueRowBytes - column) / k.vectorBytes);
       const columns = range(count).map((n) => column + n * k.vectorBytes);
       const weights = frame.scratch();
-      const sums = range(this.rows).map((row) => {
-        const own = (offset: number): Vector => k.load(at(weights, row * this.rowBytes + offset));
-        return columns.map((offset) => k.mul(own(field.sums + offset), own(field.fade)));
-      });
+      const sums = range(this.rows).map(() => columns.map(() => k.vector(0)));
       k.loop(length, PAGE_POSITIONS, (index) => {
         const values = k.plus(slotAt(k, frame, k.plus(chunk, index)), valuesOffset);
         const positions = k.least(k.minus(length, index), k.int(PAGE_POSITIONS));
@@ -264,20 +294,17 @@ class AttentionWriter {
       this.storeSums(sums, frame.scratch(), field.sums + column);
     }
   }
-
-  private finish(row: Int, output: Int): void {
-    const { k, field } = this;
-    const inverse = k.div(1, k.reduce('add', [k.load(at(row, field.total))]));
-    eachPiece(k, this.tile.headSize, ({ load, store }) => store(output, k.mul(load(row, field.sums), inverse)));
-  }
 }
 
-/** A task is a range of tokens, in whole tiles. Their keys and values are in the cache already. */
-export function attentionKernel(tile: AttentionTile): Kernel<(typeof NAMES)[number]> {
+/**
+ * A task is a range of tokens, in whole tiles. Their keys and values are in the cache already.
+ * `inParts`, it is a range of the parts of one token's context, and `mergeKernel` does the rest.
+ */
+export function attentionKernel(tile: AttentionTile, inParts = false): Kernel<(typeof NAMES)[number]> {
   const { headSize, type, tokens, heads, prefetches } = tile;
   return {
-    key: `attention ${headSize} in ${type}, ${tokens} × ${heads}${prefetches ? ' prefetching' : ''}`,
+    key: `attention ${headSize} in ${type}, ${tokens} × ${heads}${prefetches ? ' prefetching' : ''}${inParts ? ' in parts' : ''}`,
     names: NAMES,
-    build: (k, frame) => new AttentionWriter(k, frame, tile).write(),
+    build: (k, frame) => new AttentionWriter(k, frame, tile)[inParts ? 'writeParts' : 'writeWhole'](),
   };
 }

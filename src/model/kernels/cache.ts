@@ -64,10 +64,10 @@ export function narrowRow(k: Builder, from: Int, to: Int, count: number, factor 
 const NAMES = ['keys', 'values', 'stride', ...CACHE_NAMES] as const;
 
 /** Puts one head's key and value of each token into the cache. Neighbours may share words, so all are one task. */
-export function rememberKernel(format: CacheFormat): Kernel<(typeof NAMES)[number]> {
+export function appendKernel(format: CacheFormat): Kernel<(typeof NAMES)[number]> {
   const { headSize, type } = format;
   return {
-    key: `remember ${headSize} in ${type}`,
+    key: `append ${headSize} in ${type}`,
     names: NAMES,
     build(k, frame) {
       const { perWord, keyWords, valuesOffset, valueRowBytes } = slotOf(k.target, format);

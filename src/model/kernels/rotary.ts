@@ -1,5 +1,7 @@
 /** Rotary positions. Value i of a head is paired with value i + headSize / 2, as in transformers. */
 
+import type { Builder } from '../../compiler/builder.js';
+import type { Vector } from '../../compiler/ir.js';
 import { eachInTask, type Kernel } from '../../cpu/kernels/kernel.js';
 import { eachPiece, rowAt } from '../../cpu/kernels/rows.js';
 
@@ -18,7 +20,12 @@ export function fillAngles(table: Float32Array, frequencies: Float32Array, first
   }
 }
 
-/** Turns `heads` consecutive heads of each of the task's tokens, in place. `angles` has a row for each token. */
+export const rotated = (k: Builder, x: Vector, y: Vector, cos: Vector, sin: Vector): Vector[] => [
+  k.sub(k.mul(x, cos), k.mul(y, sin)),
+  k.fma(x, sin, k.mul(y, cos)),
+];
+
+/** Rotates `heads` consecutive heads of each of the task's tokens, in place. `angles` has a row for each token. */
 export function rotaryKernel(headSize: number): Kernel<(typeof NAMES)[number]> {
   const halfBytes = 2 * headSize;
   return {
@@ -31,8 +38,7 @@ export function rotaryKernel(headSize: number): Kernel<(typeof NAMES)[number]> {
         k.loop(frame.argument('heads'), 1, () => {
           eachPiece(k, headSize / 2, ({ load, store }) => {
             const [x, y, cos, sin] = [load(head), load(head, halfBytes), load(angles), load(angles, halfBytes)];
-            store(head, k.sub(k.mul(x, cos), k.mul(y, sin)));
-            store(head, k.fma(x, sin, k.mul(y, cos)), halfBytes);
+            for (const [half, value] of rotated(k, x, y, cos, sin).entries()) store(head, value, half * halfBytes);
           });
           k.advance(head, 4 * headSize);
         });

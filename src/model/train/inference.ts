@@ -3,7 +3,7 @@
 import { type BackendOptions, CpuLayer } from '../../cpu/backend.js';
 import { packDecoder } from '../cpu/weights.js';
 import { Runner } from '../runner.js';
-import { type Layout, VOCABULARY } from './layout.js';
+import type { Layout } from './layout.js';
 import { storedDecoder } from './weights.js';
 
 /** −log p of every byte of each sequence but its first. */
@@ -20,14 +20,7 @@ export async function inferenceLosses(
   try {
     for (const bytes of sequences) {
       const ids = Uint32Array.from(bytes);
-      await runner.once(undefined, async (decoder, sequence) => {
-        for await (const { first, logits, totals } of decoder.scores(sequence, ids.subarray(0, -1))) {
-          for (let row = 0; row < totals.length / 2; row++) {
-            const logit = logits[row * VOCABULARY + ids[first + row + 1]];
-            losses.push(Math.log(totals[2 * row + 1]) + totals[2 * row] - logit);
-          }
-        }
-      });
+      losses.push(...(await runner.withSequence(undefined, (decoder, sequence) => decoder.losses(sequence, ids))));
     }
   } finally {
     runner.dispose();

@@ -1,6 +1,6 @@
 /** The shape of the decoder that is trained, and where its weights and activations lie. */
 
-import { hiddenWidth } from '../../layers/sizing.js';
+import { hiddenWidth, PLAIN_EXPANSION } from '../../layers/sizing.js';
 import { type Variant, variants } from '../../math/gates.js';
 import { Arena, type Matrix } from './matrix.js';
 
@@ -47,17 +47,17 @@ function weightsOf(width: number, hidden: number, projections: number) {
       feedForwardNorm: layer.matrix(1, width),
       /** The gate's rows, if there is one, and then up's. */
       gateUp: layer.matrix(projections * hidden, width),
-      turnedDown: layer.matrix(hidden, width),
+      transposedDown: layer.matrix(hidden, width),
     },
-    endsBytes: ends.bytes,
-    layerBytes: layer.bytes,
+    endsBytes: ends.peak,
+    layerBytes: layer.peak,
   };
 }
 
 export function layoutOf(shape: Shape) {
   const { variant, width, layers, context } = shape;
   const { gated } = variants[variant];
-  const [hidden, projections] = gated ? [hiddenWidth(width), 2] : [4 * width, 1];
+  const [hidden, projections] = gated ? [hiddenWidth(width), 2] : [PLAIN_EXPANSION * width, 1];
   const heads = width / HEAD_SIZE;
   const blockKeys = Array.from({ length: context / QUERY_BLOCK }, (_, block) => (block + 1) * QUERY_BLOCK);
   const weights = weightsOf(width, hidden, projections);
@@ -110,7 +110,7 @@ export function layoutOf(shape: Shape) {
     scores: { total: scores.matrix(1, context), margin: scores.matrix(1, context) },
     /** The sequence and the byte after it, as 32-bit integers. */
     bytes: new Arena('bytes').matrix(1, context + 1),
-    sizes: { tables: tables.bytes, kept: kept.bytes, work: work.bytes, scores: scores.bytes },
+    sizes: { tables: tables.peak, kept: kept.peak, work: work.peak, scores: scores.peak },
   };
 }
 

@@ -1,7 +1,7 @@
 /** Matrices whose sizes and places are known when a kernel is built, and views of them that move no data. */
 
 import type { Int } from '../../compiler/ir.js';
-import { ALIGNMENT, roundUp } from '../../cpu/machines/machine.js';
+import { Offsets } from '../../cpu/offsets.js';
 
 /** Each is an argument of the kernels: an address from which matrices are found. */
 export const REGIONS = ['weights', 'tables', 'gradients', 'kept', 'work', 'bytes', 'scores'] as const;
@@ -19,7 +19,7 @@ export interface Matrix {
   readonly shift?: () => Int;
 }
 
-export const turn = (m: Matrix): Matrix => ({
+export const transposed = (m: Matrix): Matrix => ({
   ...m,
   rows: m.columns,
   columns: m.rows,
@@ -33,7 +33,8 @@ export const rowsOf = (m: Matrix, first: number, rows: number): Matrix => ({
   rows,
 });
 
-export const columnsOf = (m: Matrix, first: number, columns: number): Matrix => turn(rowsOf(turn(m), first, columns));
+export const columnsOf = (m: Matrix, first: number, columns: number): Matrix =>
+  transposed(rowsOf(transposed(m), first, columns));
 
 /** Equal runs of rows. */
 export const split = (m: Matrix, count: number): Matrix[] =>
@@ -43,7 +44,7 @@ export const split = (m: Matrix, count: number): Matrix[] =>
 export const everyRow = (row: Matrix, rows = 1): Matrix => ({ ...row, rows, rowBytes: 0 });
 
 /** A single row, with its value i all along row i. */
-export const everyColumn = (row: Matrix, columns = 1): Matrix => turn(everyRow(row, columns));
+export const everyColumn = (row: Matrix, columns = 1): Matrix => transposed(everyRow(row, columns));
 
 /** The same memory, with rows of another length and nothing between them. */
 export const reshape = (m: Matrix, rows: number, columns: number): Matrix => ({
@@ -58,14 +59,13 @@ export const reshape = (m: Matrix, rows: number, columns: number): Matrix => ({
 export const gradientOf = (weights: Matrix): Matrix => ({ ...weights, region: 'gradients' });
 
 /** Lays matrices out one after another. */
-export class Arena {
-  bytes = 0;
-
-  constructor(private readonly region: Region) {}
+export class Arena extends Offsets {
+  constructor(private readonly region: Region) {
+    super();
+  }
 
   matrix(rows: number, columns: number, rowBytes = 4 * columns): Matrix {
-    const offset = this.bytes;
-    this.bytes += roundUp(rows * rowBytes, ALIGNMENT);
+    const offset = this.take(rows * rowBytes);
     return { region: this.region, offset, rows, columns, rowBytes, columnBytes: 4 };
   }
 }

@@ -7,8 +7,9 @@
 import { range } from '../../compiler/builder.js';
 import type { Engine } from '../../cpu/engine.js';
 import { BLOCK } from '../../cpu/layout.js';
-import { ALIGNMENT, type Block, floatsOf, roundUp } from '../../cpu/machines/machine.js';
+import { type Block, floatsOf } from '../../cpu/machines/machine.js';
 import { clipFactor, type Hyperparameters, MOMENT_ARRAYS, Moments } from '../../cpu/moments.js';
+import { Offsets } from '../../cpu/offsets.js';
 import { multiplyNanoseconds } from '../../cpu/planner.js';
 import { type Call, type Program, ProgramWriter } from '../../cpu/pool/program.js';
 import { fillAngles } from '../kernels/rotary.js';
@@ -40,16 +41,13 @@ function fillTables(floats: Float32Array, { tables, context }: Layout): void {
 
 /** Offsets into the trainer's memory. Shards that one task takes in turn share their activations. */
 function memoryLayout({ parameterCount, layers, sizes, bytes }: Layout, batch: number, tasks: number) {
-  let size = 0;
-  const reserve = (length: number): number => {
-    size += roundUp(length, ALIGNMENT);
-    return size - roundUp(length, ALIGNMENT);
-  };
+  const offsets = new Offsets();
+  const reserve = (length: number): number => offsets.take(length);
   return {
     gradients: range(SHARDS).map(() => reserve(4 * parameterCount)),
     tasks: range(tasks).map(() => ({ work: reserve(sizes.work), kept: range(layers).map(() => reserve(sizes.kept)) })),
     sequences: range(batch).map(() => ({ bytes: reserve(bytes.rowBytes), scores: reserve(sizes.scores) })),
-    size,
+    size: offsets.peak,
   };
 }
 
@@ -164,7 +162,7 @@ export class DecoderTrainer {
       range(tasks).map((task) => {
         const shards = range(SHARDS).filter((shard) => shard % tasks === task);
         const calls = shards.flatMap((shard) => this.shardCalls(writer, shard));
-        return { calls, units: 1, unitSize: 1, maxUnits: 1, unitNanoseconds };
+        return { calls, units: 1, unitSize: 1, unitNanoseconds };
       }),
     );
 
@@ -174,7 +172,7 @@ export class DecoderTrainer {
     });
     const [units, unitSize] = [layout.parameterCount / BLOCK, 4 * BLOCK];
     const nanoseconds = (SHARDS * unitSize) / GATHERED_BYTES_PER_NANOSECOND;
-    writer.stage([{ calls: [gather], units, unitSize, maxUnits: units, unitNanoseconds: nanoseconds }]);
+    writer.stage([{ calls: [gather], units, unitSize, unitNanoseconds: nanoseconds }]);
     return writer.finish();
   }
 }

@@ -6,7 +6,7 @@ import { fillUniform, subSeed } from '../../layers/random.js';
 import { givenLinear } from '../../layers/weights.js';
 import type { StoredDecoder } from '../stored.js';
 import { EPSILON, FREQUENCIES, HEAD_SIZE, type Layout, VOCABULARY } from './layout.js';
-import { eachIndex, type Matrix, split, turn } from './matrix.js';
+import { eachIndex, type Matrix, split, transposed } from './matrix.js';
 
 /** Each tensor as [outputs, inputs], by the name that transformers gives it in a Llama. */
 export function tensorsOf(layout: Layout): Map<string, Matrix> {
@@ -21,7 +21,7 @@ export function tensorsOf(layout: Layout): Map<string, Matrix> {
     'self_attn.o_proj': layer.output,
     post_attention_layernorm: layer.feedForwardNorm,
     'mlp.up_proj': up,
-    'mlp.down_proj': turn(layer.turnedDown),
+    'mlp.down_proj': transposed(layer.transposedDown),
     ...(gate && { 'mlp.gate_proj': gate }),
   };
   const layers = range(layout.layers).flatMap((index) =>

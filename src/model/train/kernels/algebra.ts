@@ -7,7 +7,7 @@ import { at, type Builder, range } from '../../../compiler/builder.js';
 import type { Address, Int, Vector } from '../../../compiler/ir.js';
 import { LINE_BYTES } from '../../../cpu/kernels/product.js';
 import { transposeLanes } from '../../../cpu/kernels/transpose.js';
-import { type Matrix, type Region, reshape, rowsOf, turn } from '../matrix.js';
+import { type Matrix, type Region, reshape, rowsOf, transposed } from '../matrix.js';
 
 /** About as many registers as one vector needs on its way through a gate's gradient. */
 const REGISTERS_PER_CHAIN = 12;
@@ -52,10 +52,10 @@ export class Algebra {
     );
   }
 
-  /** to = a·b + addend. Values of `a` are broadcast, so it may be any view. A turned `b` is transposed first. */
+  /** to = a·b + addend. Values of `a` are broadcast, so it may be any view. A `b` that is a transposed view is copied first. */
   multiply(to: Matrix, a: Matrix, b: Matrix, addend?: Matrix): void {
     const { k } = this;
-    const rows = b.columnBytes === 4 ? b : this.transpose(reshape(this.spare, b.rows, b.columns), turn(b));
+    const rows = b.columnBytes === 4 ? b : this.transpose(reshape(this.spare, b.rows, b.columns), transposed(b));
     const { vectors, height } = tileFor(k.target.vectorRegisters, to.columns / k.target.lanes);
     const tiles = Math.ceil(to.rows / height);
     const short = Math.floor(to.rows / tiles);

@@ -1,20 +1,18 @@
 /** Causal attention within one short sequence, with rotary positions, and its gradient. */
 
+import { rotated } from '../../kernels/rotary.js';
 import { HEAD_SIZE, type Layout, QUERY_BLOCK } from '../layout.js';
-import { columnsOf, everyRow, type Matrix, rowsOf, split, turn } from '../matrix.js';
+import { columnsOf, everyRow, type Matrix, rowsOf, split, transposed } from '../matrix.js';
 import type { Algebra } from './algebra.js';
 import { exponentiate, linearBackward, normalize, normalizedBackward } from './parts.js';
 
 const SCALE = 1 / Math.sqrt(HEAD_SIZE);
 
-/** Turns a head in place. The gradient of a turn is the turn back. */
+/** In place. The gradient of a rotation is the rotation back. */
 function rotate(a: Algebra, { tables }: Layout, head: Matrix, back = false): void {
   const { k } = a;
   const halves = back ? split(head, 2).reverse() : split(head, 2);
-  a.map(halves, [...halves, ...split(tables.angles, 2)], (x, y, cos, sin) => [
-    k.sub(k.mul(x, cos), k.mul(y, sin)),
-    k.fma(x, sin, k.mul(y, cos)),
-  ]);
+  a.map(halves, [...halves, ...split(tables.angles, 2)], (x, y, cos, sin) => rotated(k, x, y, cos, sin));
 }
 
 /** For a block's keys × queries: the columns that are its queries', and those that they can see. */
@@ -33,7 +31,12 @@ export function attend(a: Algebra, layout: Layout): void {
     for (const shares of kept.attention.map(headOf)) {
       const { own, seen } = viewsOf(shares);
       const perQuery = own(work.perToken);
-      a.multiply(shares, turn(seen(key)), own(query), rowsOf(tables.mask, tables.mask.rows - shares.rows, shares.rows));
+      a.multiply(
+        shares,
+        transposed(seen(key)),
+        own(query),
+        rowsOf(tables.mask, tables.mask.rows - shares.rows, shares.rows),
+      );
       exponentiate(a, shares, perQuery, SCALE);
       a.fold(perQuery, [shares], 0, k.add, (total) => k.div(1, total));
       a.map([shares], [shares, everyRow(perQuery)], (share, inverse) => [k.mul(share, inverse)]);
@@ -55,11 +58,11 @@ export function attendBackward(a: Algebra, layout: Layout): void {
     for (const [done, shares] of kept.attention.map(headOf).reverse().entries()) {
       const { own, seen } = viewsOf(shares);
       const addTo = (sums: Matrix, factors: Matrix, keysByQueries: Matrix): void =>
-        a.multiply(seen(sums), factors, turn(keysByQueries), done ? seen(sums) : undefined);
+        a.multiply(seen(sums), factors, transposed(keysByQueries), done ? seen(sums) : undefined);
       const [dMixed, mean] = [own(headOf(work.gradient)), own(work.perToken)];
       const dScores = rowsOf(work.attention, 0, shares.rows);
       addTo(dValue, dMixed, shares);
-      a.multiply(dScores, turn(seen(value)), dMixed);
+      a.multiply(dScores, transposed(seen(value)), dMixed);
       a.fold(mean, [dScores, shares], 0, (sum, d, share) => k.fma(d, share, sum));
       a.map([dScores], [dScores, shares, everyRow(mean)], (d, share, m) => [k.mul(k.sub(d, m), k.mul(share, SCALE))]);
       a.multiply(own(dQuery), seen(key), dScores);

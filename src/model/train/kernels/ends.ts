@@ -3,7 +3,7 @@
 import { at } from '../../../compiler/builder.js';
 import type { Address, Vector } from '../../../compiler/ir.js';
 import { type Layout, VOCABULARY } from '../layout.js';
-import { columnsOf, everyColumn, everyRow, gradientOf, type Matrix, rowsOf, turn } from '../matrix.js';
+import { columnsOf, everyColumn, everyRow, gradientOf, type Matrix, rowsOf, transposed } from '../matrix.js';
 import type { Algebra } from './algebra.js';
 import { exponentiate, normalize, normalizedBackward } from './parts.js';
 
@@ -11,7 +11,7 @@ import { exponentiate, normalize, normalizedBackward } from './parts.js';
 function eachLookup(a: Algebra, layout: Layout, table: Matrix, body: (own: Address, found: Address) => void): void {
   const { k } = a;
   k.loop(layout.context, 1, (token) => {
-    const byte = k.read(at(a.pointer(turn(layout.bytes), token)), 4);
+    const byte = k.read(at(a.pointer(transposed(layout.bytes), token)), 4);
     const [own, found] = [a.pointer(layout.work.spare, token), a.pointer(table, byte)];
     for (let offset = 0; offset < 4 * layout.width; offset += k.vectorBytes) body(at(own, offset), at(found, offset));
   });

@@ -4,7 +4,7 @@ import type { Builder } from '../../../compiler/builder.js';
 import type { Vector } from '../../../compiler/ir.js';
 import { type GateParameters, hiddenGradients, hiddenValue, type Variant, variants } from '../../../math/gates.js';
 import type { Layout } from '../layout.js';
-import { gradientOf, rowsOf, split, turn } from '../matrix.js';
+import { gradientOf, rowsOf, split, transposed } from '../matrix.js';
 import type { Algebra } from './algebra.js';
 import { normalize, normalizedBackward } from './parts.js';
 
@@ -21,14 +21,14 @@ export function feedForward(a: Algebra, layout: Layout): void {
   a.map([work.hidden], split(kept.gateUp, projections), (z, up) => [
     hiddenValue<Vector>(k, variant, parameters, z, up),
   ]);
-  a.multiply(work.stream, turn(layer.turnedDown), work.hidden, work.stream);
+  a.multiply(work.stream, transposed(layer.transposedDown), work.hidden, work.stream);
 }
 
 export function feedForwardBackward(a: Algebra, layout: Layout): void {
   const { k } = a;
   const { variant, projections, layer, kept, work } = layout;
   const dGateUp = rowsOf(work.wide, 0, kept.gateUp.rows);
-  a.multiply(work.hidden, layer.turnedDown, work.stream);
+  a.multiply(work.hidden, layer.transposedDown, work.stream);
   const parameters = defaultsOf(k, variant);
   // The hidden values are made again, in the place of their gradient.
   a.map(
@@ -39,6 +39,6 @@ export function feedForwardBackward(a: Algebra, layout: Layout): void {
       return [hidden, ...gradients];
     },
   );
-  a.multiply(gradientOf(layer.turnedDown), work.hidden, turn(work.stream), gradientOf(layer.turnedDown));
+  a.multiply(gradientOf(layer.transposedDown), work.hidden, transposed(work.stream), gradientOf(layer.transposedDown));
   normalizedBackward(a, layout, [layer.feedForwardNorm, layer.gateUp], kept.feedForwardInput, dGateUp);
 }

@@ -3,7 +3,7 @@
 import type { Vector } from '../../../compiler/ir.js';
 import { decay } from '../../../math/functions.js';
 import { EPSILON, type Layout, type Normed } from '../layout.js';
-import { columnsOf, everyColumn, everyRow, gradientOf, type Matrix, turn } from '../matrix.js';
+import { columnsOf, everyColumn, everyRow, gradientOf, type Matrix, transposed } from '../matrix.js';
 import type { Algebra } from './algebra.js';
 
 /** Returns stream / √(mean(stream²) + ε) ⊙ gain. */
@@ -20,8 +20,8 @@ export function normalize(a: Algebra, { work }: Layout, gain: Matrix, { unit, sc
 
 /** For y = weights·x: adds to the weights' gradient, and writes that of x. */
 export function linearBackward(a: Algebra, weights: Matrix, x: Matrix, dy: Matrix, dx: Matrix): void {
-  a.multiply(gradientOf(weights), dy, turn(x), gradientOf(weights));
-  a.multiply(dx, turn(weights), dy);
+  a.multiply(gradientOf(weights), dy, transposed(x), gradientOf(weights));
+  a.multiply(dx, transposed(weights), dy);
 }
 
 /** For y = weights·normalize(stream): adds to the gradients of the weights, the gain and the stream. */
@@ -45,7 +45,7 @@ export function normalizedBackward(
   // A product with a row of ones sums along the tokens.
   const ones = everyColumn(columnsOf(tables.counting, 1, 1), unit.columns);
   a.map([gradient], [gradient, unit], (d, u) => [k.mul(d, u)]);
-  a.multiply(gradientOf(gain), ones, turn(gradient), gradientOf(gain));
+  a.multiply(gradientOf(gain), ones, transposed(gradient), gradientOf(gain));
 }
 
 /** Replaces each column by exp(factor·(x − peak)). `peaks` takes the peaks. */
