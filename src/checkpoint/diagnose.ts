@@ -17,11 +17,21 @@ export function pickleError(path: string): CheckpointError {
   );
 }
 
+export const NPY_MAGIC = '\x93NUMPY';
+
+export const startOf = (bytes: Uint8Array): string => String.fromCharCode(...bytes.subarray(0, TELLING_BYTES));
+
+/** What a clone without Git LFS has in the place of any large file. */
+export function pointerError(label: string, bytes: Uint8Array): CheckpointError | undefined {
+  if (!startOf(bytes).startsWith('version https://git-lfs')) return undefined;
+  return new CheckpointError(`${label} is a Git LFS pointer, not the file itself. Run \`git lfs pull\` to fetch it.`);
+}
+
 export function diagnose(label: string, bytes: Uint8Array): CheckpointError | undefined {
-  const start = String.fromCharCode(...bytes.subarray(0, TELLING_BYTES));
+  const start = startOf(bytes);
   if (start === '') return new CheckpointError(`${label} is empty. Download it again.`);
-  if (start.startsWith('version https://git-lfs')) {
-    return new CheckpointError(`${label} is a Git LFS pointer, not the file itself. Run \`git lfs pull\` to fetch it.`);
+  if (start.startsWith(NPY_MAGIC)) {
+    return new CheckpointError(`${label} is a NumPy array, not a checkpoint. The command takes those with --input.`);
   }
   if (/^(\xef\xbb\xbf)?\s*<(!doctype|!--|html|head|body|\?xml)/i.test(start)) {
     return new CheckpointError(
@@ -31,5 +41,5 @@ export function diagnose(label: string, bytes: Uint8Array): CheckpointError | un
   }
   // torch.save writes a zip archive, or in its old format a bare pickle with its protocol number.
   const isPickle = start.startsWith('PK\x03\x04') || (bytes[0] === 0x80 && bytes[1] >= 2 && bytes[1] <= 5);
-  return isPickle ? pickleError(label) : undefined;
+  return isPickle ? pickleError(label) : pointerError(label, bytes);
 }

@@ -7,6 +7,9 @@ export class CheckpointError extends Error {
   }
 }
 
+export const corrupt = (label: string, fault: string): CheckpointError =>
+  new CheckpointError(`${label} is corrupt: ${fault}`);
+
 const LONGEST_QUOTATION = 200;
 const LONGEST_LIST = 6;
 
@@ -17,7 +20,8 @@ export function printable(text: string): string {
 
 /** A value from a file, fit for a message. */
 export function quote(value: unknown): string {
-  const text = typeof value === 'string' ? value : (JSON.stringify(value) ?? 'nothing');
+  // JSON would show NaN and the infinities as null.
+  const text = ['string', 'number'].includes(typeof value) ? String(value) : (JSON.stringify(value) ?? 'nothing');
   const short = printable(text.length > LONGEST_QUOTATION ? `${text.slice(0, LONGEST_QUOTATION)}…` : text);
   return typeof value === 'string' ? `'${short}'` : short;
 }

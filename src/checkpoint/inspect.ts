@@ -52,7 +52,7 @@ const bytesOf = (tensors: readonly TensorEntry[]): number => sum(tensors.map(({ 
 async function summarizeLayer(
   checkpoint: Checkpoint,
   settings: Settings,
-  blocks: readonly Block[],
+  someMixture: Block | undefined,
   block: Block,
 ): Promise<Omit<LayerSummary, 'share'>> {
   const tensors = new BlockTensors(await checkpoint.entries(block.tensors), settings);
@@ -60,7 +60,7 @@ async function summarizeLayer(
   const { projections, mixture } = plan;
   const { dModel, dHidden } = projections;
   const parts = mixture ? [...mixture.experts, ...(mixture.shared ? [mixture.shared] : [])] : [projections];
-  const evidence = { checkpoint, settings, blocks, block, plan, unused: tensors.unused() };
+  const evidence = { checkpoint, settings, someMixture, block, plan, unused: tensors.unused() };
   const { gate, routing, refusal } = findMeaning(evidence);
   return {
     name: block.name,
@@ -88,8 +88,9 @@ export async function summarize(checkpoint: Checkpoint, { config }: OpenOptions)
   const parameters = sum(everything.map(parameterCount));
   const layers: LayerSummary[] = [];
   const blocks = findBlocks(checkpoint, settings);
+  const someMixture = blocks.find(({ layout }) => layout.mixture);
   for (const block of blocks) {
-    const layer = await summarizeLayer(checkpoint, settings, blocks, block);
+    const layer = await summarizeLayer(checkpoint, settings, someMixture, block);
     layers.push({ ...layer, share: layer.parameters / parameters });
   }
   const architecture = settings.architecture && printable(settings.architecture);

@@ -2,37 +2,65 @@
 
 import { diagnose } from './diagnose.js';
 import { CheckpointError } from './error.js';
-import { type ByteSource, LARGEST_JSON_BYTES, readBytes } from './sources/files.js';
+import { checkLimit, LIMITS } from './limits.js';
+import { type ByteSource, readBytes } from './sources/files.js';
+import { decodeText } from './text.js';
 
 export type JsonObject = Readonly<Record<string, unknown>>;
 
 export const isObject = (value: unknown): value is JsonObject =>
   typeof value === 'object' && value !== null && !Array.isArray(value);
 
-/** Python writes NaN and the infinities bare, which JSON forbids. Strings are matched so as to be left alone. */
-const STRING_OR_NON_FINITE = /"[^"\\]*(?:\\.[^"\\]*)*"|(-?Infinity|NaN)/g;
+/** The place of the quote that closes the string which opens at `start`. */
+function stringEnd(text: string, start: number): number {
+  let at = start + 1;
+  while (at < text.length && text[at] !== '"') at += text[at] === '\\' ? 2 : 1;
+  return at;
+}
 
-/** The decoder drops a byte order mark. Windows PowerShell saves text as UTF-16 with one. */
-function decode(bytes: Uint8Array): string {
-  return new TextDecoder(bytes[0] === 0xff && bytes[1] === 0xfe ? 'utf-16le' : 'utf-8').decode(bytes);
+/** Checks the limits before any object is made, and quotes NaN and the infinities, which Python writes bare. */
+function standardized(label: string, text: string): string {
+  const nonFinite = /-?Infinity|NaN/y;
+  let [done, copied, values, depth, deepest] = ['', 0, 0, 0, 0];
+  for (let at = 0; at < text.length; at++) {
+    const character = text[at];
+    if (character === '"') at = stringEnd(text, at);
+    else if (character === ',') values++;
+    else if (character === ']' || character === '}') depth--;
+    else if (character === '[' || character === '{') {
+      values++;
+      deepest = Math.max(deepest, ++depth);
+    } else if (character === '-' || character === 'I' || character === 'N') {
+      nonFinite.lastIndex = at;
+      if (values > LIMITS['JSON values'] || !nonFinite.test(text)) continue;
+      done += `${text.slice(copied, at)}"${text.slice(at, nonFinite.lastIndex)}"`;
+      copied = nonFinite.lastIndex;
+      at = copied - 1;
+      values++;
+    }
+  }
+  checkLimit(label, values, 'JSON values');
+  checkLimit(label, deepest, 'levels of JSON');
+  return done + text.slice(copied);
 }
 
 export function parseJson(label: string, bytes: Uint8Array): JsonObject {
+  const invalid = (reason: string): CheckpointError =>
+    diagnose(label, bytes) ?? new CheckpointError(`${label} is not valid JSON: ${reason}`);
+  const text = decodeText(bytes);
+  if (text === undefined) throw invalid('it has bytes that are not text in UTF-8. If it is text, save it as UTF-8.');
+  const standard = standardized(label, text);
   let value: unknown;
   try {
-    const text = decode(bytes);
-    const quoteNonFinite = (match: string, bare?: string): string => (bare ? `"${bare}"` : match);
-    value = JSON.parse(/Infinity|NaN/.test(text) ? text.replace(STRING_OR_NON_FINITE, quoteNonFinite) : text);
+    value = JSON.parse(standard);
   } catch (cause) {
-    throw diagnose(label, bytes) ?? new CheckpointError(`${label} is not valid JSON: ${(cause as Error).message}`);
+    throw invalid((cause as Error).message);
   }
   if (!isObject(value)) throw new CheckpointError(`${label} must hold a JSON object`);
   return value;
 }
 
 export async function readJson(source: ByteSource): Promise<JsonObject> {
-  if (source.size > LARGEST_JSON_BYTES) {
-    throw new CheckpointError(`${source.label} has ${source.size} bytes; the limit for JSON is ${LARGEST_JSON_BYTES}`);
-  }
+  checkLimit(source.label, source.size, 'bytes of JSON');
   return parseJson(source.label, await readBytes(source, 0, source.size));
 }

@@ -4,6 +4,7 @@ import type { StoredLayer } from '../formats/stored.js';
 import { type Gate, type Variant, variants } from '../math/gates.js';
 import { type Checkpoint, openCheckpoint } from './containers/open.js';
 import { CheckpointError } from './error.js';
+import type { Block } from './models/block.js';
 import { chooseBlock, findBlocks, namedBlock, originOf } from './models/blocks.js';
 import type { ReadTensor } from './models/matrices.js';
 import { findMeaning } from './models/meaning.js';
@@ -43,18 +44,23 @@ export async function prepareLayer(
   checkpoint: Checkpoint,
   options: LayerOptions,
   settings = new Settings(checkpoint.config, options.config),
+  /** A caller that prepares many layers finds them once. */
+  found?: readonly Block[],
 ): Promise<{ tensors: BlockTensors; load(read: ReadTensor): Promise<StoredLayer> }> {
   const { variant, ignore = [] } = options;
   checkScheme(settings);
   if (options.tensors && !variant) {
     throw new CheckpointError('`tensors` needs `variant` beside it, since names do not say what the gate is');
   }
-  const blocks = options.tensors ? [namedBlock(checkpoint, options.tensors)] : findBlocks(checkpoint, settings);
+  const blocks = options.tensors
+    ? [namedBlock(checkpoint, options.tensors)]
+    : (found ?? findBlocks(checkpoint, settings));
   const block = chooseBlock(blocks, options.layer);
   const entries = await checkpoint.entries(block.tensors.filter((name) => !ignore.includes(name)));
   const tensors = new BlockTensors(entries, settings);
   const plan = planLayer(tensors, block);
-  const evidence = { checkpoint, settings, blocks, block, plan, unused: tensors.unused() };
+  const someMixture = blocks.find(({ layout }) => layout.mixture);
+  const evidence = { checkpoint, settings, someMixture, block, plan, unused: tensors.unused() };
   const { gate, routing, refusal } = findMeaning({ ...evidence, hasVariant: variant !== undefined });
   if (refusal) throw refusal;
   if (variant) checkVariantFits(variant, plan.projections.gated, block.name);

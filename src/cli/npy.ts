@@ -1,114 +1,125 @@
 /** NumPy's .npy format: float arrays are read in any width, byte order and axis order, and written as float32. */
 
-import { type FileHandle, open } from 'node:fs/promises';
+import { elementCount } from '../checkpoint/containers/tensor.js';
+import { NPY_MAGIC, pointerError, startOf } from '../checkpoint/diagnose.js';
+import { CheckpointError, quote } from '../checkpoint/error.js';
+import { checkLimit } from '../checkpoint/limits.js';
+import { type ByteSource, readBytes } from '../checkpoint/sources/files.js';
+import { withFile } from '../checkpoint/sources/local.js';
 import { halfToFloat } from '../formats/half.js';
 import type { Tensor } from '../index.js';
 import { formatCount, formatShape } from './print.js';
 
-const MAGIC = Buffer.from('\x93NUMPY', 'latin1');
-const ZIP_MAGIC = Buffer.from('PK');
 const HEADER_ALIGNMENT = 64;
-// NumPy's own reader refuses a header of more than 10,000 bytes.
+/** NumPy's own reader refuses a header of more than 10,000 bytes, and an array of more axes than these. */
 const MOST_HEADER_BYTES = 16_384;
+const MOST_AXES = 64;
 const CHUNK_BYTES = 1 << 20;
-
-type ReadValue = (view: DataView, offset: number, littleEndian: boolean) => number;
-
-const readersBySize: Record<number, ReadValue> = {
-  2: (view, offset, littleEndian) => halfToFloat(view.getUint16(offset, littleEndian)),
-  4: (view, offset, littleEndian) => view.getFloat32(offset, littleEndian),
-  8: (view, offset, littleEndian) => view.getFloat64(offset, littleEndian),
-};
 
 interface Header {
   readonly dims: number[];
   readonly valueBytes: number;
-  readonly littleEndian: boolean;
+  readonly bigEndian: boolean;
   readonly columnMajor: boolean;
   readonly dataStart: number;
 }
 
-const startsWith = (bytes: Buffer, magic: Buffer): boolean => bytes.subarray(0, magic.length).equals(magic);
+/** The header is a Python literal, which other writers than NumPy may quote and space in their own way. */
+const field = (name: string, value: string): RegExp => new RegExp(`['"]${name}['"]\\s*:\\s*${value}`);
+const DESCR = field('descr', String.raw`(?:['"]([^'"]*)['"]|(\[.*\]))`);
+const ORDER = field('fortran_order', '(True|False)');
+const SHAPE = field('shape', String.raw`\(\s*((?:\d+L?\s*(?:,\s*|(?=\))))*)\)`);
 
-async function readStart(file: FileHandle): Promise<Buffer> {
-  const { buffer, bytesRead } = await file.read(Buffer.alloc(MOST_HEADER_BYTES), 0, MOST_HEADER_BYTES, 0);
-  return buffer.subarray(0, bytesRead);
-}
+const readStart = (source: ByteSource): Promise<Uint8Array> =>
+  readBytes(source, 0, Math.min(source.size, MOST_HEADER_BYTES));
 
-async function withFile<T>(path: string, use: (file: FileHandle) => Promise<T>): Promise<T> {
-  const file = await open(path);
-  try {
-    return await use(file);
-  } catch (error) {
-    throw new Error(`${path}: ${(error as Error).message}`, { cause: error });
-  } finally {
-    await file.close();
+function parseHeader(label: string, bytes: Uint8Array): Header {
+  const refusal = (fault: string): CheckpointError => new CheckpointError(`${label}: ${fault}`);
+  const start = Buffer.from(bytes.buffer);
+  if (startOf(start).startsWith('PK')) throw refusal('expected one array from numpy.save, got an archive such as .npz');
+  if (!startOf(start).startsWith(NPY_MAGIC) || start.length < 12) {
+    throw pointerError(label, start) ?? refusal('not a .npy file');
   }
-}
-
-function parseHeader(start: Buffer): Header {
-  if (startsWith(start, ZIP_MAGIC)) throw new Error('expected one array from numpy.save, got an archive such as .npz');
-  if (!startsWith(start, MAGIC) || start.length < 12) throw new Error('not a .npy file');
-  const lengthBytes = start[6] === 1 ? 2 : 4;
+  const [major, minor] = start.subarray(NPY_MAGIC.length);
+  if (major < 1 || major > 3 || minor !== 0) throw refusal(`expected version 1.0, 2.0 or 3.0, got ${major}.${minor}`);
+  const lengthBytes = major === 1 ? 2 : 4;
   const dataStart = 8 + lengthBytes + start.readUIntLE(8, lengthBytes);
-  const text = start.toString('latin1', 8 + lengthBytes, dataStart);
-  const descr = /'descr':\s*('[^']*'|\[.*\])/.exec(text)?.[1];
-  const order = /'fortran_order':\s*(True|False)/.exec(text)?.[1];
-  const shape = /'shape':\s*\(([\d, L]*)\)/.exec(text)?.[1];
-  if (dataStart > start.length || !descr || !order || shape === undefined) throw new Error('its header is damaged');
-  const type = /^'([<>])f([248])'$/.exec(descr);
-  if (!type) throw new Error(`expected float16, float32 or float64 values, got ${descr}. Save x.astype('float32')`);
-  return {
-    dims: (shape.match(/\d+/g) ?? []).map(Number),
-    valueBytes: Number(type[2]),
-    littleEndian: type[1] === '<',
-    columnMajor: order === 'True',
-    dataStart,
-  };
-}
-
-/** Where the value that is stored at `index` in Fortran order belongs in row-major order. */
-function rowMajorIndex(index: number, dims: readonly number[]): number {
-  let rest = index;
-  let place = 0;
-  for (const size of dims) {
-    place = place * size + (rest % size);
-    rest = Math.floor(rest / size);
+  const text = start.toString(major === 3 ? 'utf8' : 'latin1', 8 + lengthBytes, dataStart);
+  const [descr, order, shape] = [DESCR, ORDER, SHAPE].map((pattern) => pattern.exec(text)?.slice(1).join(''));
+  const dims = (shape?.match(/\d+/g) ?? []).map(Number);
+  const isShape = shape !== undefined && dims.length <= MOST_AXES && dims.every(Number.isSafeInteger);
+  if (dataStart > start.length || !descr || !order || !isShape) throw refusal('its header is damaged');
+  // Any of NumPy's spellings may be used. With no byte order it is the machine's, and ours are all little-endian.
+  const [, byteOrder, width, bits] = /^(?:([<>=|]?)f([248])|float(16|32|64))$/.exec(descr) ?? [];
+  if (!width && !bits) {
+    throw refusal(`expected float16, float32 or float64 values, got ${quote(descr)}. Save x.astype('float32')`);
   }
-  return place;
+  const valueBytes = width ? Number(width) : Number(bits) / 8;
+  return { dims, valueBytes, bigEndian: byteOrder === '>', columnMajor: order === 'True', dataStart };
 }
 
-export const readNpy = (path: string): Promise<Tensor> =>
-  withFile(path, async (file) => {
-    const { dims, valueBytes, littleEndian, columnMajor, dataStart } = parseHeader(await readStart(file));
-    const count = dims.reduce((product, size) => product * size, 1);
-    const held = (await file.stat()).size - dataStart;
-    if (held !== count * valueBytes) {
-      const needed = formatCount(count * valueBytes);
-      throw new Error(`shape ${formatShape(dims)} needs ${needed} bytes of values, but it has ${formatCount(held)}`);
-    }
-    const data = new Float32Array(count);
-    const chunk = new DataView(new ArrayBuffer(CHUNK_BYTES));
-    const readValue = readersBySize[valueBytes];
-    for (let index = 0; index < count; ) {
-      const { bytesRead } = await file.read(chunk, 0, CHUNK_BYTES, dataStart + index * valueBytes);
-      if (bytesRead < valueBytes) throw new Error('it was cut short while being read');
-      for (let offset = 0; offset + valueBytes <= bytesRead && index < count; offset += valueBytes, index++) {
-        data[columnMajor ? rowMajorIndex(index, dims) : index] = readValue(chunk, offset, littleEndian);
-      }
-    }
-    return { data, dims };
-  });
+let halves: Float32Array | undefined;
+
+/** Turns stored values into floats. The bytes are overwritten. */
+function toFloats(label: string, bytes: Uint8Array, { valueBytes, bigEndian }: Header, into: Float32Array): void {
+  if (bigEndian) Buffer.from(bytes.buffer)[`swap${8 * valueBytes}` as 'swap16' | 'swap32' | 'swap64']();
+  if (valueBytes === 2) {
+    halves ??= Float32Array.from({ length: 2 ** 16 }, (_, bits) => halfToFloat(bits));
+    const [stored, table] = [new Uint16Array(bytes.buffer), halves];
+    for (let index = 0; index < stored.length; index++) into[index] = table[stored[index]];
+    return;
+  }
+  const stored = valueBytes === 4 ? new Float32Array(bytes.buffer) : new Float64Array(bytes.buffer);
+  into.set(stored);
+  for (let index = 0; valueBytes === 8 && index < stored.length; index++) {
+    if (Number.isFinite(into[index]) || !Number.isFinite(stored[index])) continue;
+    throw new CheckpointError(`${label}: expected values within the range of float32, got ${stored[index]}`);
+  }
+}
+
+/** In Fortran order the first axis changes fastest, so each run along it is spread at that axis's stride. */
+function toRowMajor(stored: Float32Array, [run, ...others]: readonly number[]): Float32Array {
+  const data = new Float32Array(stored.length);
+  const stride = elementCount(others);
+  for (let from = 0; from < stored.length; from += run) {
+    let [rest, place] = [from / run, 0];
+    for (const size of others) [rest, place] = [Math.floor(rest / size), place * size + (rest % size)];
+    for (let index = 0; index < run; index++) data[place + index * stride] = stored[from + index];
+  }
+  return data;
+}
+
+export async function decodeNpy(source: ByteSource): Promise<Tensor> {
+  const { label, size } = source;
+  const header = parseHeader(label, await readStart(source));
+  const { dims, valueBytes, columnMajor, dataStart } = header;
+  const count = elementCount(dims);
+  if (size - dataStart !== count * valueBytes) {
+    const [needed, held] = [count * valueBytes, size - dataStart].map(formatCount);
+    throw new CheckpointError(
+      `${label}: shape ${formatShape(dims)} needs ${needed} bytes of values, but it has ${held}`,
+    );
+  }
+  checkLimit(label, count, 'values');
+  const data = new Float32Array(count);
+  for (let at = dataStart; at < size; at += CHUNK_BYTES) {
+    const bytes = await readBytes(source, at, Math.min(CHUNK_BYTES, size - at));
+    toFloats(label, bytes, header, data.subarray((at - dataStart) / valueBytes));
+  }
+  return { data: columnMajor && dims.length > 1 ? toRowMajor(data, dims) : data, dims };
+}
+
+export const readNpy = (path: string): Promise<Tensor> => withFile(path, decodeNpy);
 
 export const isNpy = (path: string): Promise<boolean> =>
-  withFile(path, async (file) => startsWith(await readStart(file), MAGIC));
+  withFile(path, async (source) => startOf(await readStart(source)).startsWith(NPY_MAGIC));
 
 /** The parts of a version 1 file, in order. */
 export function encodeNpy({ data, dims }: Tensor): Uint8Array[] {
   const shape = dims.length === 1 ? `${dims[0]},` : dims.join(', ');
   const text = `{'descr': '<f4', 'fortran_order': False, 'shape': (${shape}), }`;
   const header = Buffer.alloc(Math.ceil((10 + text.length + 1) / HEADER_ALIGNMENT) * HEADER_ALIGNMENT, ' ');
-  header.set([...MAGIC, 1, 0]);
+  header.write(`${NPY_MAGIC}\x01\0`, 'latin1');
   header.writeUInt16LE(header.length - 10, 8);
   header.write(text, 10);
   header.write('\n', header.length - 1);

@@ -1,7 +1,7 @@
 /** `swiglu run`: one layer on a file of tokens, or the built-in comparison of a plain and a gated block. */
 
 import { type Command, Option } from 'commander';
-import { writeWhole } from '../checkpoint/saving/output.js';
+import { writeWhole } from '../checkpoint/saving/whole-file.js';
 import { SPLITS } from '../formats/origin.js';
 import { createFFN, type FFN, type LoadOptions, loadFFN, type MoE, type Tensor } from '../index.js';
 import { DENSE_BACKENDS, type DenseRunOptions } from '../layers/options.js';

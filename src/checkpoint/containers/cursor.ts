@@ -1,9 +1,8 @@
 /** Reads a header of unknown length from its start, and little beyond its end. */
 
-import { CheckpointError } from '../error.js';
+import { checkLimit } from '../limits.js';
 import { type ByteSource, cutOff } from '../sources/files.js';
 
-const LARGEST_HEADER_BYTES = 2 ** 28;
 const SMALLEST_READ = 2 ** 14;
 const LARGEST_READ_AHEAD = 2 ** 22;
 
@@ -18,11 +17,7 @@ export class Cursor {
   expect(bytes: number): void {
     const end = this.position + bytes;
     if (end > this.source.size) throw cutOff(this.source, end);
-    if (end > LARGEST_HEADER_BYTES) {
-      throw new CheckpointError(
-        `the header of ${this.source.label} is over the limit of ${LARGEST_HEADER_BYTES} bytes`,
-      );
-    }
+    checkLimit(this.source.label, end, 'bytes of header');
   }
 
   skip(bytes: number): void {

@@ -1,21 +1,23 @@
 /** The header of a GGUF file. */
 
 import { type TypeName, weightTypes } from '../../formats/types.js';
-import { CheckpointError, quote } from '../error.js';
+import { CheckpointError, corrupt, quote } from '../error.js';
+import { checkLimit } from '../limits.js';
 import { type ByteSource, cutOff, type Extent, readBytes } from '../sources/files.js';
 import { Cursor } from './cursor.js';
-import { elementCount, type TensorEntry } from './tensor.js';
+import { elementCount, inFileOrder, type TensorEntry } from './tensor.js';
 
 export interface GgufHeader {
   readonly metadata: ReadonlyMap<string, unknown>;
   readonly tensors: readonly TensorEntry[];
 }
 
-const MOST_ENTRIES = 2 ** 18;
 /** A setting has at most one value for each layer. Longer arrays are the tokenizer's, and are read on demand. */
 const LONGEST_KEPT_ARRAY = 256;
 const MOST_DIMENSIONS = 4;
 const DEFAULT_ALIGNMENT = 32;
+/** It goes up when a type's blocks are laid out anew under the same number. */
+const QUANTIZATION_VERSION = 2;
 
 // biome-ignore format: a table
 const RUNNABLE_TYPES: Readonly<Record<number, TypeName>> = {
@@ -40,8 +42,12 @@ function blockLayout(id: number): BlockLayout {
   return OTHER_TYPES[id] ?? [`GGML type ${id}`, 1, 0];
 }
 
+const BOOL = 7;
 const STRING = 8;
 const ARRAY = 9;
+const ARRAY_HEAD_BYTES = 12;
+/** Stands for an array of arrays, which no setting that we read is. */
+const NESTED = { toJSON: () => 'an array of arrays' };
 const SCALARS: Readonly<Record<number, readonly [bytes: number, read: (view: DataView) => number | boolean]>> = {
   0: [1, (view) => view.getUint8(0)],
   1: [1, (view) => view.getInt8(0)],
@@ -58,9 +64,6 @@ const SCALARS: Readonly<Record<number, readonly [bytes: number, read: (view: Dat
 
 export const isGguf = (start: Uint8Array): boolean => String.fromCharCode(...start.subarray(0, 4)) === 'GGUF';
 
-const corrupt = ({ source }: Cursor, fault: string): CheckpointError =>
-  new CheckpointError(`${source.label} is corrupt: ${fault}`);
-
 // Vocabularies have tokens that start with a byte order mark.
 const decoder = new TextDecoder('utf-8', { ignoreBOM: true });
 const readString = async (cursor: Cursor): Promise<string> => decoder.decode(await cursor.take(await cursor.u64()));
@@ -68,21 +71,39 @@ const readString = async (cursor: Cursor): Promise<string> => decoder.decode(awa
 async function readValue(cursor: Cursor, type: number): Promise<unknown> {
   if (type === STRING) return readString(cursor);
   if (type === ARRAY) return readArray(cursor);
-  if (!SCALARS[type]) throw corrupt(cursor, `its metadata has a value of unknown type ${type}`);
+  if (!SCALARS[type]) throw corrupt(cursor.source.label, `its metadata has a value of unknown type ${type}`);
   const [bytes, read] = SCALARS[type];
-  return read(await cursor.take(bytes));
+  const view = await cursor.take(bytes);
+  if (type === BOOL && view.getUint8(0) > 1) {
+    throw corrupt(cursor.source.label, `its metadata has a boolean of ${view.getUint8(0)}`);
+  }
+  return read(view);
+}
+
+async function readArrayHead(cursor: Cursor): Promise<[type: number, count: number]> {
+  const type = await cursor.u32();
+  if (type === STRING || type === ARRAY || SCALARS[type]) return [type, await cursor.u64()];
+  throw corrupt(cursor.source.label, `its metadata has an array of unknown type ${type}`);
+}
+
+async function skipValues(cursor: Cursor, type: number, count: number): Promise<void> {
+  if (type === STRING) return cursor.skipStrings(count);
+  if (type !== ARRAY) return cursor.skip(count * SCALARS[type][0]);
+  // Inner arrays follow one another at whatever depth, so one count serves for a stack.
+  for (let left = count; left > 0; left--) {
+    cursor.expect(left * ARRAY_HEAD_BYTES);
+    const [inner, length] = await readArrayHead(cursor);
+    if (inner === ARRAY) left += length;
+    else await skipValues(cursor, inner, length);
+  }
 }
 
 async function readArray(cursor: Cursor): Promise<unknown> {
-  const type = await cursor.u32();
-  const count = await cursor.u64();
-  // As in ggml, arrays do not nest.
-  if (type !== STRING && !SCALARS[type]) throw corrupt(cursor, `its metadata has an array of type ${type}`);
+  const [type, count] = await readArrayHead(cursor);
   const start = cursor.position;
-  if (count > LONGEST_KEPT_ARRAY) {
-    if (type === STRING) await cursor.skipStrings(count);
-    else cursor.skip(count * SCALARS[type][0]);
-    return new LongArray(cursor.source, type, count, { start, end: cursor.position });
+  if (count > LONGEST_KEPT_ARRAY || type === ARRAY) {
+    await skipValues(cursor, type, count);
+    return type === ARRAY ? NESTED : new LongArray(cursor.source, type, count, { start, end: cursor.position });
   }
   const values: unknown[] = [];
   while (values.length < count) values.push(await readValue(cursor, type));
@@ -99,6 +120,7 @@ export class LongArray {
   ) {}
 
   async read(): Promise<unknown[]> {
+    checkLimit(this.source.label, this.length, 'tokens or merges');
     const { start, end } = this.extent;
     const { buffer } = await readBytes(this.source, start, end - start);
     const view = new DataView(buffer);
@@ -124,12 +146,15 @@ export class LongArray {
 async function readTensor(cursor: Cursor): Promise<TensorEntry> {
   const name = await readString(cursor);
   const rank = await cursor.u32();
-  if (rank > MOST_DIMENSIONS) throw corrupt(cursor, `tensor ${quote(name)} has ${rank} dimensions`);
+  if (rank > MOST_DIMENSIONS) throw corrupt(cursor.source.label, `tensor ${quote(name)} has ${rank} dimensions`);
   const shape: number[] = [];
   while (shape.length < rank) shape.unshift(await cursor.u64());
   const [dtype, blockSize, blockBytes] = blockLayout(await cursor.u32());
   if ((shape.at(-1) ?? 1) % blockSize !== 0) {
-    throw corrupt(cursor, `the rows of ${dtype} tensor ${quote(name)} ${quote(shape)} are not whole blocks`);
+    throw corrupt(
+      cursor.source.label,
+      `the rows of ${dtype} tensor ${quote(name)} ${quote(shape)} are not whole blocks`,
+    );
   }
   const start = await cursor.u64();
   const end = start + (elementCount(shape) / blockSize) * blockBytes;
@@ -137,13 +162,15 @@ async function readTensor(cursor: Cursor): Promise<TensorEntry> {
 }
 
 function place(cursor: Cursor, tensors: readonly TensorEntry[], alignment: unknown): TensorEntry[] {
-  if (typeof alignment !== 'number' || alignment < 1 || !Number.isInteger(Math.log2(alignment))) {
-    throw corrupt(cursor, `general.alignment must be a power of two, got ${quote(alignment)}`);
+  // The format asks for a multiple of 8, and ggml for a power of two.
+  if (typeof alignment !== 'number' || alignment < 1 || (alignment % 8 !== 0 && ![1, 2, 4].includes(alignment))) {
+    throw corrupt(cursor.source.label, `general.alignment must be a multiple of 8, got ${quote(alignment)}`);
   }
   let used = 0;
-  for (const { name, start, end } of tensors.toSorted((a, b) => a.start - b.start || a.end - b.end)) {
-    if (start < used) throw corrupt(cursor, `tensor ${quote(name)} overlaps another`);
-    if (start % alignment !== 0) throw corrupt(cursor, `tensor ${quote(name)} is not aligned to ${alignment} bytes`);
+  for (const { name, start, end } of inFileOrder(tensors)) {
+    if (start < used) throw corrupt(cursor.source.label, `tensor ${quote(name)} overlaps another`);
+    if (start % alignment !== 0)
+      throw corrupt(cursor.source.label, `tensor ${quote(name)} is not aligned to ${alignment} bytes`);
     used = end;
   }
   const dataStart = Math.ceil(cursor.position / alignment) * alignment;
@@ -161,14 +188,19 @@ export async function readGguf(source: ByteSource): Promise<GgufHeader> {
   }
   const tensorCount = await cursor.u64();
   const keyCount = await cursor.u64();
-  if (tensorCount + keyCount > MOST_ENTRIES) {
-    throw corrupt(cursor, `it claims ${tensorCount} tensors and ${keyCount} settings; the limit is ${MOST_ENTRIES}`);
-  }
+  checkLimit(source.label, tensorCount, 'tensors');
+  checkLimit(source.label, keyCount, 'settings');
   const metadata = new Map<string, unknown>();
   while (metadata.size < keyCount) {
     const key = await readString(cursor);
-    if (metadata.has(key)) throw corrupt(cursor, `it sets ${quote(key)} twice`);
+    if (metadata.has(key)) throw corrupt(cursor.source.label, `it sets ${quote(key)} twice`);
     metadata.set(key, await readValue(cursor, await cursor.u32()));
+  }
+  const blocks = metadata.get('general.quantization_version');
+  if (typeof blocks === 'number' && blocks > QUANTIZATION_VERSION) {
+    throw new CheckpointError(
+      `${source.label} has quantisation version ${blocks}. Only blocks up to version ${QUANTIZATION_VERSION} are read.`,
+    );
   }
   const tensors: TensorEntry[] = [];
   while (tensors.length < tensorCount) tensors.push(await readTensor(cursor));

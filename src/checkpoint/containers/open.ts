@@ -1,8 +1,9 @@
 /** Gathers a model's files into one set of tensors and settings. */
 
 import { diagnose, PICKLE_NAME, pickleError, TELLING_BYTES } from '../diagnose.js';
-import { CheckpointError, quote, quoteList } from '../error.js';
+import { CheckpointError, corrupt, quote, quoteList } from '../error.js';
 import { isObject, type JsonObject, readJson } from '../json.js';
+import { checkLimit } from '../limits.js';
 import type { Note } from '../saving/note.js';
 import {
   type ByteSource,
@@ -71,13 +72,13 @@ async function chooseFile(folder: Folder): Promise<[name: string, source: ByteSo
   }
   const pickle = files.toSorted().find((name) => !name.startsWith('.') && PICKLE_NAME.test(name));
   if (pickle) throw pickleError(`${folder.label}/${pickle}`);
-  throw new CheckpointError(`found no .safetensors or .gguf file in ${folder.label}. Pass the file itself.`);
+  throw new CheckpointError(`found no .safetensors or .gguf file in ${quote(folder.label)}. Pass the file itself.`);
 }
 
 function held(label: string, tensors: readonly TensorEntry[]): Tensors {
   const byName = new Map(tensors.map((tensor) => [tensor.name, tensor]));
   const twice = tensors.find((tensor) => byName.get(tensor.name) !== tensor);
-  if (twice) throw new CheckpointError(`${label} is corrupt: it has two tensors named ${quote(twice.name)}`);
+  if (twice) throw corrupt(label, `it has two tensors named ${quote(twice.name)}`);
   return { names: [...byName.keys()], entries: async (names) => names.flatMap((name) => byName.get(name) ?? []) };
 }
 
@@ -120,8 +121,10 @@ async function openSafetensors(folder: Folder, file: string, source: ByteSource)
     throw new CheckpointError(`${source.label} holds only a slice of each layer. Pass the model's Hugging Face form.`);
   }
   // A layer may reach across shards, so one shard stands for them all.
-  if (PART_NAME.test(file)) {
-    const indexFile = file.replace(PART_NAME, '$1.safetensors.index.json');
+  const [, stem, , total] = PART_NAME.exec(file) ?? [];
+  if (Number(total) > 1) {
+    // Some are named like model.safetensors-00001-of-00002.safetensors.
+    const indexFile = `${stem.replace(/\.safetensors$/, '')}.safetensors.index.json`;
     return sharded(folder, indexFile, await openRequired(folder, indexFile, "the shards' index"));
   }
   const { tensors, note } = await readSafetensors(source);
@@ -134,9 +137,9 @@ async function openGguf(
   source: ByteSource,
 ): Promise<Tensors & Pick<Checkpoint, 'config' | 'metadata'>> {
   const given = await readGguf(source);
-  const count = Number(given.metadata.get('split.count') ?? 1);
+  const count = given.metadata.get('split.count');
   let parts = [given];
-  if (count > 1) {
+  if (typeof count === 'number' && count > 1) {
     const [, stem, number, total] = PART_NAME.exec(file) ?? [];
     if (Number(total) !== count) {
       throw new CheckpointError(
@@ -155,12 +158,22 @@ async function openGguf(
   }
   const { metadata } = parts[0];
   const architecture = metadata.get('general.architecture');
-  const prefix = `${architecture}.`;
+  const prefix = `${typeof architecture === 'string' ? architecture : ''}.`;
   const settings = [...metadata].flatMap(([key, value]) =>
     key.startsWith(prefix) ? [[key.slice(prefix.length), value]] : [],
   );
   const tensors = parts.flatMap((part) => part.tensors);
   return { ...held(source.label, tensors), metadata, config: { ...Object.fromEntries(settings), architecture } };
+}
+
+function withinLimits(checkpoint: Checkpoint): Checkpoint {
+  const { label, names, config } = checkpoint;
+  checkLimit(label, names.length, 'tensors');
+  for (const { length } of names) checkLimit(label, length, "characters in a tensor's name");
+  for (const part of [config, config.text_config].filter(isObject)) {
+    checkLimit(`the config of ${label}`, Object.keys(part).length, 'settings');
+  }
+  return checkpoint;
 }
 
 export async function openCheckpoint({ folder, file: named }: Location): Promise<Checkpoint> {
@@ -172,8 +185,8 @@ export async function openCheckpoint({ folder, file: named }: Location): Promise
     const found = await folder.open(beside(file, name));
     return found && readJson(found);
   }
-  if (format === 'gguf') return { label, format, json, ...(await openGguf(folder, file, source)) };
+  if (format === 'gguf') return withinLimits({ label, format, json, ...(await openGguf(folder, file, source)) });
   const tensors = await (isIndex ? sharded : openSafetensors)(folder, file, source);
   const config = tensors.note ? undefined : await json('config.json');
-  return { label, format, json, ...tensors, config: config ?? {} };
+  return withinLimits({ label, format, json, ...tensors, config: config ?? {} });
 }

@@ -10,4 +10,8 @@ export interface TensorEntry extends Extent {
   readonly source: ByteSource;
 }
 
+/** An empty tensor comes before one that starts at the same place. */
+export const inFileOrder = (tensors: readonly TensorEntry[]): TensorEntry[] =>
+  tensors.toSorted((a, b) => a.start - b.start || a.end - b.end);
+
 export const elementCount = (shape: readonly number[]): number => shape.reduce((product, size) => product * size, 1);

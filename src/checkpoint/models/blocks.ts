@@ -3,6 +3,7 @@
 import type { Origin, TensorNames } from '../../formats/origin.js';
 import type { Checkpoint } from '../containers/open.js';
 import { CheckpointError, printable, quote, quoteList } from '../error.js';
+import { checkLimit } from '../limits.js';
 import type { Block } from './block.js';
 import { type Family, families, knownByNames } from './families.js';
 import { type Layout, matrixNames } from './layouts.js';
@@ -65,6 +66,7 @@ export function findBlocks(checkpoint: Checkpoint, settings: Settings): Block[] 
       }
     }
   }
+  checkLimit(checkpoint.label, blocks.size, 'feed-forward layers');
   if (blocks.size > 0) return [...blocks.values()].sort(inModelOrder);
   const model = settings.architecture ? ` (architecture ${quote(settings.architecture)})` : '';
   const likely = checkpoint.names.filter((name) => /mlp|ff|feed|dense|fc/i.test(name));

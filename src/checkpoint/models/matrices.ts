@@ -25,7 +25,7 @@ export interface TileScales {
 }
 
 function typeOf({ name, dtype }: TensorEntry, allowed = Object.keys(weightTypes)): TypeName {
-  if (allowed.includes(dtype.toLowerCase()) && dtype !== 'FP8') return dtype.toLowerCase() as TypeName;
+  if (allowed.includes(dtype.toLowerCase())) return dtype.toLowerCase() as TypeName;
   throw new CheckpointError(
     `tensor ${quote(name)} has type ${quote(dtype)}, which we do not run. ` +
       `Pass a copy of the model with one of these types: ${allowed.join(', ').toUpperCase()}.`,

@@ -113,8 +113,8 @@ export interface Meaning {
 interface Evidence {
   readonly checkpoint: Checkpoint;
   readonly settings: Settings;
-  /** All of the model's. */
-  readonly blocks: readonly Block[];
+  /** Any one of the model's mixtures. */
+  readonly someMixture?: Block;
   readonly block: Block;
   readonly plan: LayerPlan;
   readonly unused: readonly string[];
@@ -123,7 +123,7 @@ interface Evidence {
 }
 
 /** Loading and inspecting both come through here, so that the advice of one is what the other needs. */
-export function findMeaning({ checkpoint, settings, blocks, block, plan, unused, hasVariant }: Evidence): Meaning {
+export function findMeaning({ checkpoint, settings, someMixture, block, plan, unused, hasVariant }: Evidence): Meaning {
   let refusal: CheckpointError | undefined;
   function attempt<T>(find: () => T, { optional = false } = {}): T | undefined {
     try {
@@ -143,7 +143,7 @@ export function findMeaning({ checkpoint, settings, blocks, block, plan, unused,
   if (family && !mixture) attempt(() => checkBiases(settings, plan));
   attempt(() => checkSizes(settings, block.name, family?.sizes ?? {}, plan));
   // One `config` serves a whole model, so a dense layer accepts the settings of the mixtures beside it.
-  const rule = !mixture && blocks.find(({ layout }) => layout.mixture)?.family?.routing;
+  const rule = !mixture && someMixture?.family?.routing;
   if (rule) attempt(() => readChoices(settings, checkpoint.format, rule), { optional: true });
   attempt(() => settings.checkChangesWereRead());
   return { gate, routing, refusal };

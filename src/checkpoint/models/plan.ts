@@ -1,8 +1,9 @@
 /** Fits a block's tensors together, checking every shape, before any weight is read. */
 
+import { MAX_EXPERTS, MAX_WIDTH } from '../../formats/limits.js';
 import type { StoredMixture, StoredProjections } from '../../formats/stored.js';
 import { rowRun, splitFused } from '../../formats/views.js';
-import { quote } from '../error.js';
+import { type CheckpointError, quote } from '../error.js';
 import type { Block } from './block.js';
 import { type MixtureNames, matrixNames, type ProjectionNames } from './layouts.js';
 import type { ReadTensor } from './matrices.js';
@@ -31,10 +32,13 @@ export interface LayerPlan {
   readonly mixture?: MixturePlan;
 }
 
-function checkShape({ name, rows, columns }: LinearPlan, expected: readonly number[], other: LinearPlan): void {
-  if (rows === expected[0] && columns === expected[1]) return;
+const misshapen = ({ name, rows, columns }: LinearPlan, expected: string): CheckpointError =>
+  wrongShape({ name, shape: [rows, columns] }, expected);
+
+function checkShape(linear: LinearPlan, expected: readonly number[], other: LinearPlan): void {
+  if (linear.rows === expected[0] && linear.columns === expected[1]) return;
   const reason = `to match ${quote(other.name)} [${other.rows}, ${other.columns}]`;
-  throw wrongShape({ name, shape: [rows, columns] }, `[${expected.join(', ')}] ${reason}`);
+  throw misshapen(linear, `[${expected.join(', ')}] ${reason}`);
 }
 
 /** The last rows of a projection. */
@@ -61,6 +65,7 @@ function planProjections(
   const linears = matrixNames(names).map(linear);
   const [down, ...inputs] = linears.toReversed();
   const { rows: dModel, columns: dHidden } = down;
+  if (Math.max(dModel, dHidden) > MAX_WIDTH) throw misshapen(down, `[up to ${MAX_WIDTH}, up to ${MAX_WIDTH}]`);
   const { split } = names;
   if (split) {
     const fused = names.afterAttention ? tail(inputs[0], 2 * dHidden) : inputs[0];
@@ -84,6 +89,7 @@ function planProjections(
 function planMixture(tensors: BlockTensors, { prefix, layout }: Block, names: MixtureNames): MixturePlan {
   const router = tensors.linear(prefix + names.router);
   const { rows: count, columns: dModel } = router;
+  if (count > MAX_EXPERTS) throw misshapen(router, `[up to ${MAX_EXPERTS} experts, inputs]`);
   const downOf = ({ linears }: ProjectionsPlan): LinearPlan => linears[linears.length - 1];
   const experts: ProjectionsPlan[] = [];
   while (experts.length < count) {

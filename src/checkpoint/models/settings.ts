@@ -57,7 +57,9 @@ export class Settings {
   }
 
   positive(key: string): number | undefined {
-    return this.checked(key, 'a positive number', (value) => Number.isFinite(value) && (value as number) > 0);
+    const isValid = (value: unknown): boolean =>
+      typeof value === 'number' && Math.fround(value) > 0 && Math.fround(value) < Infinity;
+    return this.checked(key, 'a positive number within the range of float32', isValid);
   }
 
   count(key: string): number | undefined {

@@ -40,8 +40,11 @@ export function parameterCount({ name, dtype, shape }: TensorEntry): number {
   return elementCount(shape) * (dtype === 'U8' && /[._]blocks$/.test(name) ? 2 : 1);
 }
 
+/** A damaged header may give any number of axes. */
+const formatShape = (shape: readonly number[]): string => `[${quoteList(shape)}]`;
+
 export function wrongShape({ name, shape }: Pick<TensorEntry, 'name' | 'shape'>, expected: string): CheckpointError {
-  return new CheckpointError(`tensor ${quote(name)} must have shape ${expected}, got [${shape.join(', ')}]`);
+  return new CheckpointError(`tensor ${quote(name)} must have shape ${expected}, got ${formatShape(shape)}`);
 }
 
 /** `shape` is the tensor's own, but with packed codes counted as elements. */
@@ -156,7 +159,7 @@ export class BlockTensors {
       throw new CheckpointError(`the MXFP4 blocks and scales of ${quote(name)} must be U8, got ${found}`);
     }
     const expected = [...exponents.shape, blockSize / 2];
-    if (`${codes.shape}` !== `${expected}`) throw wrongShape(codes, `[${expected.join(', ')}]`);
+    if (`${codes.shape}` !== `${expected}`) throw wrongShape(codes, formatShape(expected));
     const slab = slabOf(codes, [...exponents.shape.slice(0, -1), (exponents.shape.at(-1) ?? 0) * blockSize], place);
     const { rows, columns } = slab;
     return { name: codes.name, type: 'mxfp4', rows, columns, load: async (read) => mxfp4Matrix(read, slab, exponents) };

@@ -1,6 +1,6 @@
 /** What a file that we wrote says of itself: one JSON object in its safetensors metadata. */
 
-import { CheckpointError, quote } from '../error.js';
+import { CheckpointError, corrupt, quote } from '../error.js';
 import { type JsonObject, parseJson } from '../json.js';
 
 const NOTE_KEY = 'swiglu';
@@ -34,4 +34,4 @@ export function noteIn(label: string, metadata: JsonObject, tensorCount: number)
 }
 
 export const corruptNote = (label: string, fault: string): CheckpointError =>
-  new CheckpointError(`${label} is corrupt: in its ${NOTE_KEY} metadata, ${fault}`);
+  corrupt(label, `in its ${NOTE_KEY} metadata, ${fault}`);

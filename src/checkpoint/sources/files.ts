@@ -42,10 +42,11 @@ export function checkpointsAmong(files: readonly string[]): string[] {
   // macOS leaves a hidden twin of each file on other file systems.
   const names = files.filter((name) => /^(?!\.).*\.(gguf|safetensors|safetensors\.index\.json)$/.test(name)).sort();
   const modelOf = (name: string): string => name.replace(PART_NAME, '$1.$4').replace(/\.index\.json$/, '');
-  return [...new Map(names.map((name) => [modelOf(name), name])).values()];
+  const all = [...new Map(names.map((name) => [modelOf(name), name])).values()];
+  // GGUF's naming convention marks the files that only accompany a model.
+  const models = all.filter((name) => !/^(mmproj|mtp)-.*\.gguf$/.test(name));
+  return models.length > 0 ? models : all;
 }
-
-export const LARGEST_JSON_BYTES = 100_000_000;
 
 export function memorySource(label: string, bytes: Uint8Array): ByteSource {
   const size = bytes.length;

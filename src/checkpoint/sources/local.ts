@@ -1,14 +1,20 @@
-/** Files on disk, the Hugging Face cache among them. This is the only module here that needs Node. */
+/** Files on disk, the Hugging Face cache among them. */
 
 import { type FileHandle, open, readdir, readFile, stat } from 'node:fs/promises';
-import { homedir } from 'node:os';
+import { createRequire } from 'node:module';
 import { basename, dirname, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { CheckpointError } from '../error.js';
 import type { ByteSource, Folder, Location } from './files.js';
+import { cacheFolder } from './home.js';
 
 /** Node aborts on a single read of 2 GiB. */
 const LARGEST_READ = 2 ** 30;
+/** Up to this size, handing a read to another thread costs several times more than the read. */
+const LARGEST_DIRECT_READ = 2 ** 18;
+
+// Importing node:fs would load its streams too, which start-up pays for.
+const { readSync } = createRequire(import.meta.url)('node:fs') as typeof import('node:fs');
 
 /** The result of a file operation, or undefined if its path does not exist. */
 async function ifPresent<T>(path: string, operation: Promise<T>): Promise<T | undefined> {
@@ -22,12 +28,15 @@ async function ifPresent<T>(path: string, operation: Promise<T>): Promise<T | un
 }
 
 function fileSource(path: string, handle: FileHandle, size: number): ByteSource {
+  async function readSome(position: number, into: Uint8Array): Promise<number> {
+    if (into.length <= LARGEST_DIRECT_READ) return readSync(handle.fd, into, 0, into.length, position);
+    return (await handle.read(into, 0, into.length, position)).bytesRead;
+  }
   async function read(offset: number, into: Uint8Array): Promise<void> {
     for (let done = 0; done < into.length; ) {
-      const length = Math.min(into.length - done, LARGEST_READ);
-      const result = await ifPresent(path, handle.read(into, done, length, offset + done));
-      if (!result?.bytesRead) throw new CheckpointError(`${path} was cut off while it was being read`);
-      done += result.bytesRead;
+      const count = await ifPresent(path, readSome(offset + done, into.subarray(done, done + LARGEST_READ)));
+      if (!count) throw new CheckpointError(`${path} was cut off while it was being read`);
+      done += count;
     }
   }
   return { label: path, size, read };
@@ -63,22 +72,30 @@ export interface Snapshot {
 }
 
 /** The snapshot that a revision names in a cache's `models--owner--name` folder. */
-async function snapshotIn(repository: string, revision: string): Promise<Snapshot | undefined> {
+async function snapshotIn(repository: string, revision: string, under = ''): Promise<Snapshot | undefined> {
   const reference = join(repository, 'refs', revision);
   const commit = (await ifPresent(reference, readFile(reference, 'utf8')))?.trim() ?? revision;
-  if (!/^[0-9a-f]{40}$/.test(commit)) return undefined;
+  if (!/^([0-9a-f]{40}|[0-9a-f]{64})$/.test(commit)) return undefined;
   async function isKnownAbsent(name: string): Promise<boolean> {
-    const note = join(repository, '.no_exist', commit, name);
+    const note = join(repository, '.no_exist', commit, under, name);
     return (await ifPresent(note, stat(note))) !== undefined;
   }
-  return { folder: localFolder(join(repository, 'snapshots', commit)), commit, isKnownAbsent };
+  return { folder: localFolder(join(repository, 'snapshots', commit, under)), commit, isKnownAbsent };
 }
 
-/** Looks where `huggingface_hub` keeps its downloads. */
-export function cachedSnapshot(repository: string, revision: string): Promise<Snapshot | undefined> {
-  const { HF_HUB_CACHE, HF_HOME, XDG_CACHE_HOME } = process.env;
-  const home = HF_HOME || join(XDG_CACHE_HOME || join(homedir(), '.cache'), 'huggingface');
-  return snapshotIn(join(HF_HUB_CACHE || join(home, 'hub'), `models--${repository.replace('/', '--')}`), revision);
+export const cachedSnapshot = (repository: string, revision: string, under: string): Promise<Snapshot | undefined> =>
+  snapshotIn(join(cacheFolder(), `models--${repository.replace('/', '--')}`), revision, under);
+
+/** One file, which stays open until `use` settles. */
+export async function withFile<T>(path: string, use: (source: ByteSource) => Promise<T>): Promise<T> {
+  const folder = localFolder(dirname(path));
+  try {
+    const source = await folder.open(basename(path));
+    if (!source) throw new CheckpointError(`there is no file at ${path}`);
+    return await use(source);
+  } finally {
+    await folder.close();
+  }
 }
 
 export async function locatePath(source: string | URL, _signal?: AbortSignal): Promise<Location> {

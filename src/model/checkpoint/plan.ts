@@ -3,6 +3,8 @@
 import type { Checkpoint } from '../../checkpoint/containers/open.js';
 import type { TensorEntry } from '../../checkpoint/containers/tensor.js';
 import { CheckpointError, quote, quoteList } from '../../checkpoint/error.js';
+import type { Block } from '../../checkpoint/models/block.js';
+import { findBlocks } from '../../checkpoint/models/blocks.js';
 import type { ReadTensor } from '../../checkpoint/models/matrices.js';
 import type { Settings } from '../../checkpoint/models/settings.js';
 import { BlockTensors, type LinearPlan, parameterCount, wrongShape } from '../../checkpoint/models/tensors.js';
@@ -46,6 +48,16 @@ class DecoderTensors extends BlockTensors {
     const name = this.nameOf(part, layer);
     if (this.has(name)) return name;
     throw new CheckpointError(`${this.checkpoint.label} lacks ${quote(name)}, which the model's settings call for`);
+  }
+
+  /** Another module may have a block of the same number, and is then left over. */
+  blockOf(blocks: readonly Block[], layer: number): Block {
+    const stem = this.nameOf('feedForwardNorm', layer).replace(/\w+\.weight$/, '');
+    const found = blocks.filter(({ prefix }) => prefix.startsWith(stem));
+    if (found.length === 1) return found[0];
+    throw new CheckpointError(
+      `${this.checkpoint.label} must have one feed-forward block under ${quote(stem)}, got ${found.length}`,
+    );
   }
 
   norm(part: Part, width: number, layer?: number): Load<Float32Array> {
@@ -110,10 +122,16 @@ export async function planDecoder(checkpoint: Checkpoint, settings: Settings): P
 
   const layers: Load<StoredDecoderLayer>[] = [];
   const placed = new Set<string>();
+  const blocks = findBlocks(checkpoint, settings);
   while (layers.length < found.shape.layers) {
     const layer = layers.length;
     const attention = planAttention(tensors, found, biased, layer);
-    const feedForward = await prepareLayer(checkpoint, { layer }, settings);
+    const feedForward = await prepareLayer(
+      checkpoint,
+      { layer: tensors.blockOf(blocks, layer).name },
+      settings,
+      blocks,
+    );
     for (const { name } of feedForward.tensors.entries) placed.add(name);
     layers.push(async (read) => ({ ...(await attention(read)), feedForward: await feedForward.load(read) }));
   }

@@ -21,6 +21,8 @@ const LIMITS = { layers: 1024, dModel: 2 ** 16, heads: 1024, keyValueHeads: 1024
 /** Above this, a float32 cannot tell one position from the next. */
 const LONGEST_CONTEXT = 2 ** 24;
 const DEFAULT_EPSILON = 1e-6;
+/** Both name the order of rows that a family's GGUF files have anyway. */
+const GGUF_LAYOUTS = ['reference', 'Meta AI original pth'];
 
 /** Settings with such names bear on attention, positions, norms or logits. */
 const MEANINGFUL = /rope|rotary|att(n|ention)|window|alibi|norm|cap|scal|multiplier|clip|parallel_res/;
@@ -109,9 +111,14 @@ function configRotation(settings: Settings): Rotation {
 function ggufRotation(settings: Settings, headSize: number): Rotation {
   for (const key of ['rope.dimension_count', 'attention.value_length']) expectOnly(settings, key, headSize);
   expectOnly(settings, 'attention.causal', true);
+  const layout = settings.string('tensor_data_layout') ?? GGUF_LAYOUTS[0];
+  if (!GGUF_LAYOUTS.includes(layout)) throw unsupported('tensor_data_layout', layout);
   const type = settings.string('rope.scaling.type') ?? 'linear';
   if (type !== 'none' && type !== 'linear') throw unsupported('rope.scaling.type', type);
-  const factor = settings.positive('rope.scaling.factor') ?? 1;
+  // Older files have the second key. In GGUF a zero means that a number is not set.
+  const [factor = 1] = ['rope.scaling.factor', 'rope.scale_linear'].flatMap((key) =>
+    settings.get(key) ? (settings.positive(key) ?? []) : [],
+  );
   return { theta: settings.positive('rope.freq_base'), divisor: () => (type === 'none' ? 1 : factor) };
 }
 
@@ -122,7 +129,7 @@ function readContext(settings: Settings, format: Format, family: Family): [lengt
   const window = settings.count(windowKey) || Infinity;
   const slides = format === 'gguf' || !family.windowIsOptional || settings.flag('use_sliding_window');
   const types = settings.get('layer_types') ?? [];
-  if (!Array.isArray(types) || types.some((type) => !/^(full|sliding)_attention$/.test(type))) {
+  if (!Array.isArray(types) || types.some((type) => type !== 'full_attention' && type !== 'sliding_attention')) {
     throw unsupported('layer_types', types);
   }
   return slides && window < length ? [window, windowKey] : [length, lengthKey];

@@ -1,7 +1,7 @@
 /** A checkpoint's tokenizer, run by @huggingface/tokenizers. */
 
 import type { Checkpoint } from '../../checkpoint/containers/open.js';
-import { CheckpointError } from '../../checkpoint/error.js';
+import { CheckpointError, quote } from '../../checkpoint/error.js';
 import type { Settings } from '../../checkpoint/models/settings.js';
 import { describeGgufTokenizer, type TokenizerDescription } from './vocabulary.js';
 
@@ -37,20 +37,31 @@ export function claimTokenizerSettings(checkpoint: Checkpoint, settings: Setting
 export async function readTokenizer(checkpoint: Checkpoint, settings: Settings): Promise<Tokenizer> {
   const { json, start, stops } = await describeTokenizer(checkpoint, settings);
   const library = await import('@huggingface/tokenizers');
-  let inner: InstanceType<typeof library.Tokenizer>;
-  try {
-    inner = new library.Tokenizer(json, { clean_up_tokenization_spaces: false });
-  } catch (cause) {
-    const reason = (cause as Error).message;
-    throw new CheckpointError(`the tokenizer of ${checkpoint.label} cannot be used: ${reason}`, { cause });
+  /** The library checks little of a file as it builds, so a fault may show only when a text meets it. */
+  function guarded<T>(use: () => T): T {
+    try {
+      return use();
+    } catch (cause) {
+      const reason = quote((cause as Error).message);
+      throw new CheckpointError(`the tokenizer of ${checkpoint.label} is damaged or cannot be used: ${reason}`, {
+        cause,
+      });
+    }
   }
+  const inner = guarded(() => new library.Tokenizer(json, { clean_up_tokenization_spaces: false }));
   // An output layer is often padded with rows that stand for no token.
   const isKnown = (id: unknown): id is number => Number.isInteger(id) && inner.id_to_token(id as number) !== undefined;
+  function encode(text: string): number[] {
+    const { ids, tokens }: { ids: number[]; tokens: string[] } = inner.encode(text);
+    const lost = ids.findIndex((id) => !Number.isInteger(id) || id < 0);
+    if (lost >= 0) throw new Error(`the token ${quote(tokens[lost])} has no id`);
+    return ids;
+  }
   return {
-    encode: (text) => inner.encode(text).ids,
+    encode: (text) => guarded(() => encode(text)),
     decode(ids) {
       const known = ids.filter(isKnown);
-      return known.length > 0 ? inner.decode(known, { skip_special_tokens: true }) : '';
+      return known.length > 0 ? guarded(() => inner.decode(known, { skip_special_tokens: true })) : '';
     },
     start: isKnown(start) ? start : undefined,
     stops: new Set(stops.filter(isKnown)),

@@ -3,6 +3,7 @@
 import { LongArray } from '../../checkpoint/containers/gguf.js';
 import { CheckpointError, quote } from '../../checkpoint/error.js';
 import type { JsonObject } from '../../checkpoint/json.js';
+import { checkLimit } from '../../checkpoint/limits.js';
 
 /** A GGUF file may name only a chat turn's end. As in llama.cpp, these end a text too. */
 const END_TOKENS = ['<|endoftext|>', '<|im_end|>', '<|end_of_text|>', '<|eot_id|>', '<|eom_id|>'];
@@ -90,10 +91,14 @@ function byteLevel(pre: unknown, merges: readonly string[]): Form {
 
 /** SentencePiece joins the pair whose result scores highest, so every way to cut a piece in two is a merge. */
 function sentencePiece(pieces: ReadonlyMap<string, number>, spaceFirst: boolean, unknown?: string): Form {
-  const merges = [...pieces]
-    .sort(([, a], [, b]) => b - a)
-    .flatMap(([piece]) => Array.from({ length: piece.length }, (_, cut) => [piece.slice(0, cut), piece.slice(cut)]))
-    .filter((halves) => halves.every((half) => pieces.has(half)));
+  const merges: string[][] = [];
+  for (const [piece] of [...pieces].sort((a, b) => b[1] - a[1])) {
+    checkLimit('the vocabulary', piece.length, 'characters in a token');
+    for (let cut = 1; cut < piece.length; cut++) {
+      const left = piece.slice(0, cut);
+      if (pieces.has(left) && pieces.has(piece.slice(cut))) merges.push([left, piece.slice(cut)]);
+    }
+  }
   const replace = (from: string, content: string): JsonObject => ({
     type: 'Replace',
     pattern: { String: from },
@@ -129,10 +134,18 @@ export async function describeGgufTokenizer(metadata: ReadonlyMap<string, unknow
     throw new CheckpointError(`tokenizer.ggml.model must be llama or gpt2, got ${quote(kind)}`);
   }
   const tokens = await list<string>('tokens', 'string');
-  const types = await list<number>('token_type', 'number', tokens.length);
+  // The format lets a file leave the types out. Then only the tokens that it names are special.
+  const unknown = get('unknown_token_id');
+  const special = ['bos', 'eos', 'eot', 'eom', 'padding'].map((name) => get(`${name}_token_id`));
+  const types =
+    get('token_type') === undefined
+      ? tokens.map((_, id) => (id === unknown ? UNKNOWN : special.includes(id) ? CONTROL : NORMAL))
+      : await list<number>('token_type', 'number', tokens.length);
   async function scoredPieces(): Promise<Map<string, number>> {
     const scores = await list<number>('scores', 'number', tokens.length);
-    return new Map(tokens.flatMap((token, id) => (types[id] === NORMAL ? [[token, scores[id]] as const] : [])));
+    const pieces = new Map<string, number>();
+    for (const [id, token] of tokens.entries()) if (types[id] === NORMAL) pieces.set(token, scores[id]);
+    return pieces;
   }
   const { addsStart, model, ...steps } =
     kind === 'gpt2'
@@ -140,15 +153,13 @@ export async function describeGgufTokenizer(metadata: ReadonlyMap<string, unknow
       : sentencePiece(await scoredPieces(), get('add_space_prefix') !== false, tokens[types.indexOf(UNKNOWN)]);
 
   const start = get('bos_token_id');
-  const startToken = (get('add_bos_token') ?? addsStart) ? tokens[start as number] : undefined;
+  const startToken = typeof start === 'number' && (get('add_bos_token') ?? addsStart) ? tokens[start] : undefined;
+  const vocab: Record<string, number> = Object.create(null);
+  for (const [id, token] of tokens.entries()) if (types[id] !== UNUSED) vocab[token] = id;
   const text = { Sequence: { id: 'A', type_id: 0 } };
   const json = {
     ...steps,
-    model: {
-      ...model,
-      type: 'BPE',
-      vocab: Object.fromEntries(tokens.flatMap((token, id) => (types[id] === UNUSED ? [] : [[token, id]]))),
-    },
+    model: { ...model, type: 'BPE', vocab },
     added_tokens: tokens.flatMap((content, id) =>
       content && [UNKNOWN, CONTROL, USER_DEFINED].includes(types[id])
         ? [{ id, content, special: types[id] !== USER_DEFINED, normalized: false }]

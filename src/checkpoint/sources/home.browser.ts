@@ -1,0 +1,3 @@
+import type * as Node from './home.js';
+
+export const savedToken: typeof Node.savedToken = async () => undefined;
