@@ -4,13 +4,13 @@ import { listFFNs, loadFFN } from '../../dist/index.js';
 import { expectSameBits } from '../support/compare.js';
 import { randomValues } from '../support/random.js';
 import { expectRefusal, expectSameAs, fixture, folderWith, safetensors, withTensors, zeros } from './files.js';
-import { serve } from './server.js';
+import { isolateFromHub, serve } from './server.js';
 
 const TOKEN = 'hf_madeUpForThisTest';
 
 beforeEach(() => {
+  isolateFromHub();
   vi.stubEnv('HF_TOKEN', TOKEN);
-  vi.stubEnv('HF_HUB_CACHE', folderWith());
 });
 afterEach(() => vi.unstubAllEnvs());
 
@@ -59,6 +59,12 @@ describe('a URL', () => {
     expect(server.requests.length).toBeLessThan(10);
   });
 
+  test('with escapes that are not UTF-8, or broken', async () => {
+    const intercept = (_, response) => response.end(readFileSync(fixture('gemma.gguf')));
+    await expectSameAs('gemma', `${(await serve(folderWith(), { intercept })).url}/caf%E9 100%.gguf`);
+    await expect(loadFFN('http://')).rejects.toThrow('source must be a valid URL');
+  });
+
   test('on a server that ignores ranges is downloaded once', async () => {
     const server = await serveModel({ ranges: false });
     await expectSameAs('gemma', server.model);
@@ -100,6 +106,8 @@ describe('a failing server', () => {
     ['cut connections', cut, /connection to .* failed/, 4],
     ['429', status(429), /HTTP 429.*try again later/, 4],
     ['429 with a long wait', status(429, { 'retry-after': '3600' }), /HTTP 429/, 1],
+    ['429 until a date', status(429, { 'retry-after': new Date(Date.now() + 1e7).toUTCString() }), /HTTP 429/, 1],
+    ["429 for the rest of the Hub's window", status(429, { ratelimit: '"resolvers";r=0;t=200' }), /HTTP 429/, 1],
     ['401', status(401), /HTTP 401/, 1],
     ['404', status(404), /model.safetensors answered with HTTP 404/, 1],
     ['an HTML page', (response) => response.end('<html>Sign in</html>'), /HTML page/, 1],
@@ -155,7 +163,7 @@ describe('hf:', () => {
     await serveHub(folderWith(), { intercept: (_, response) => response.writeHead(401).end() });
     expect((await expectRefusal('hf:owner/name', {}, /HTTP 401.*HF_TOKEN/)).message).not.toContain(TOKEN);
     vi.stubEnv('HF_TOKEN', `${TOKEN}\n${TOKEN}`);
-    expect((await expectRefusal('hf:owner/name', {}, /HF_TOKEN must be/)).message).not.toContain(TOKEN);
+    expect((await expectRefusal('hf:owner/name', {}, /HF_TOKEN.* must be/)).message).not.toContain(TOKEN);
   });
 
   test("looks through a repository's files when it has no usual one", async () => {

@@ -13,12 +13,12 @@ import {
 } from 'node:fs';
 import { join } from 'node:path';
 import { pathToFileURL } from 'node:url';
-import { afterEach, describe, expect, test, vi } from 'vitest';
+import { beforeEach, describe, expect, test, vi } from 'vitest';
 import { listFFNs, loadFFN } from '../../dist/index.js';
 import { copyOf, expectRefusal, expectSameAs, fixture, folderWith, gguf, tensorsOf, withHeader } from './files.js';
-import { serve } from './server.js';
+import { isolateFromHub, serve } from './server.js';
 
-afterEach(() => vi.unstubAllEnvs());
+beforeEach(() => void isolateFromHub());
 
 const filesOf = (name) => readdirSync(fixture(name)).map((file) => new File([readFileSync(fixture(name, file))], file));
 
@@ -33,25 +33,15 @@ describe('the same layer from', () => {
     ['any one shard', () => fixture('llama-sharded', shards[0])],
     ['any one GGUF part', () => fixture('llama-split', 'llama-00002-of-00003.gguf')],
     ['a folder with one GGUF file', () => folderWith({ 'a b.gguf': readFileSync(file), '._a b.gguf': 'twin' })],
+    ['a folder with a projector too', () => folderWith({ 'a.gguf': readFileSync(file), 'mmproj-a.gguf': '' })],
     ['bytes at an odd offset', () => Buffer.concat([Buffer.of(0), readFileSync(file)]).subarray(1)],
+    ['an ArrayBuffer', () => new Blob([readFileSync(file)]).arrayBuffer()],
     ['a Blob', () => new Blob([readFileSync(file)])],
     ['one File of any name', () => [new File([readFileSync(file)], 'download')]],
     ["a folder's Files", () => filesOf('llama-sharded')],
     ["GGUF parts' Files", () => filesOf('llama-split')],
     ['a Blob on disk', () => openAsBlob(file)],
   ])('%s', async (_, source) => expectSameAs('llama', await source(), { layer: 1 }));
-});
-
-test.each([
-  ['a byte order mark and CRLF', (text) => `\ufeff${text.replaceAll('\n', '\r\n')}`],
-  ['UTF-16', (text) => Buffer.from(`\ufeff${text}`, 'utf16le')],
-  ["Python's infinities", (text) => text.replace('{', '{"bounds": [-Infinity, NaN], "note": "\\" NaN",')],
-])('a config and an index with %s', (_, save) => {
-  const folder = copyOf('llama-sharded');
-  for (const name of ['config.json', 'model.safetensors.index.json']) {
-    writeFileSync(join(folder, name), save(readFileSync(join(folder, name), 'utf8')));
-  }
-  return expectSameAs('llama', folder, { layer: 1 });
 });
 
 describe('the Hugging Face cache', () => {

@@ -1,11 +1,12 @@
 /** One HTTP request, repeated where a failure may pass. */
 
 import { CheckpointError } from '../error.js';
+import { authorization, environment, hubAdvice } from './access.js';
 
 const ATTEMPTS = 4;
 const FIRST_PAUSE_MS = 100;
 const LONGEST_PAUSE_MS = 30_000;
-const LONGEST_SILENCE_MS = 30_000;
+const LONGEST_SILENCE_SECONDS = 30;
 
 /** Nothing larger is held from one answer. It limits the files on a server that ignores ranges. */
 const LARGEST_BODY_BYTES = 256 * 2 ** 20;
@@ -22,31 +23,18 @@ export interface Reply {
   readonly body: Uint8Array;
 }
 
-export const environment = (name: string): string | undefined => globalThis.process?.env?.[name] || undefined;
-
-export function hubEndpoint(): URL {
-  const endpoint = environment('HF_ENDPOINT') ?? 'https://huggingface.co';
-  if (!URL.canParse(endpoint)) throw new TypeError('HF_ENDPOINT must be a URL, such as https://huggingface.co');
-  return new URL(endpoint.replace(/\/*$/, '/'));
-}
-
 /** A query may hold a signature, so messages leave it out. */
 export const labelOf = (url: URL): string => url.origin + url.pathname;
 
-/** `fetch` itself drops this header when a redirect leads to another origin. */
-function authorization(url: URL): Record<string, string> {
-  const token = environment('HF_TOKEN')?.trim();
-  if (!token || url.origin !== hubEndpoint().origin) return {};
-  // Otherwise `fetch` would refuse it, with the token in its message.
-  if (!/^[!-~]+$/.test(token)) throw new CheckpointError('HF_TOKEN must be printable ASCII without spaces');
-  return { authorization: `Bearer ${token}` };
+export function refusal(url: URL, { status, headers }: Reply): CheckpointError {
+  const advice = status === 429 ? ['Too many requests: try again later.'] : hubAdvice(url, status, headers);
+  return new CheckpointError([`${labelOf(url)} answered with HTTP ${status}.`, ...advice].join(' '));
 }
 
-export function refusal(url: URL, status: number): CheckpointError {
-  const access =
-    url.origin === hubEndpoint().origin ? 'Check the name, and set HF_TOKEN to a token that may read it.' : '';
-  const advice: Record<number, string> = { 401: access, 403: access, 429: 'Too many requests: try again later.' };
-  return new CheckpointError(`${labelOf(url)} answered with HTTP ${status}. ${advice[status] ?? ''}`.trim());
+/** In milliseconds, and zero if the server does not say. The Hub gives the seconds until its limit resets. */
+function statedWait(headers: Headers): number {
+  const stated = headers.get('retry-after') ?? /\br=0\s*;\s*t=(\d+)/.exec(headers.get('ratelimit') ?? '')?.[1] ?? '';
+  return 1000 * Number(stated) || Math.max(0, Date.parse(stated) - Date.now()) || 0;
 }
 
 async function readBody(url: URL, response: Response, onChunk: () => void): Promise<Uint8Array> {
@@ -80,18 +68,21 @@ async function attempt(
   headers: Record<string, string>,
   signal?: AbortSignal,
 ): Promise<Reply> {
+  const seconds = Number(
+    /^[1-9]\d{0,5}$/.exec(environment('HF_HUB_DOWNLOAD_TIMEOUT') ?? '') ?? LONGEST_SILENCE_SECONDS,
+  );
   const connection = new AbortController();
-  const abort = (): void => connection.abort(new Error(`nothing came for ${LONGEST_SILENCE_MS / 1000} s`));
-  let timer = setTimeout(abort, LONGEST_SILENCE_MS);
+  const abort = (): void => connection.abort(new Error(`nothing came for ${seconds} s`));
+  let timer = setTimeout(abort, 1000 * seconds);
   const restartTimer = (): void => {
     clearTimeout(timer);
-    timer = setTimeout(abort, LONGEST_SILENCE_MS);
+    timer = setTimeout(abort, 1000 * seconds);
   };
   signal?.addEventListener('abort', abort);
   try {
     const response = await fetch(url, {
       method,
-      headers: { ...headers, ...authorization(url) },
+      headers,
       signal: connection.signal,
     });
     const body = response.ok && method === 'GET' ? await readBody(url, response, restartTimer) : new Uint8Array();
@@ -123,14 +114,15 @@ export async function request(
   signal?: AbortSignal,
   method = 'GET',
 ): Promise<Reply> {
+  const sent = { ...headers, ...(await authorization(url)) };
   for (let count = 1; ; count++) {
     signal?.throwIfAborted();
     let wait = FIRST_PAUSE_MS * 3 ** (count - 1);
     try {
-      const reply = await attempt(url, method, headers, signal);
+      const reply = await attempt(url, method, sent, signal);
       if (reply.status !== 429 && reply.status < 500) return reply;
-      wait = 1000 * Number(reply.headers.get('retry-after')) || wait;
-      if (count === ATTEMPTS || wait > LONGEST_PAUSE_MS) throw refusal(url, reply.status);
+      wait = Math.max(statedWait(reply.headers), wait);
+      if (count === ATTEMPTS || wait > LONGEST_PAUSE_MS) throw refusal(url, reply);
     } catch (cause) {
       signal?.throwIfAborted();
       if (cause instanceof CheckpointError) throw cause;

@@ -2,23 +2,31 @@
 
 import { CheckpointError, quote } from '../error.js';
 import { isObject, parseJson } from '../json.js';
+import { hubEndpoint, isSwitchedOn } from './access.js';
 import { checkpointsAmong, type Folder, type Location, USUAL_FILES } from './files.js';
-import { environment, hubEndpoint, refusal, request, UnreachableError } from './http.js';
+import { refusal, request, UnreachableError } from './http.js';
 import type { Snapshot } from './local.js';
-import { encodePath, remoteFolder } from './remote.js';
+import { decodePart, encodePath, remoteFolder } from './remote.js';
 
-const HUB_NAME = /^hf:(?:\/\/)?(\w[\w.-]*\/\w[\w.-]*)(?:@(\w[\w.-]*))?(?:\/(.*))?$/;
+/** A pull request's revision has slashes. Any other writes them as %2F. */
+const HUB_NAME =
+  /^hf:(?:\/\/(?:models\/)?)?(\w[\w.-]*\/\w[\w.-]*)(?:@(refs\/pr\/\d+|refs\/convert\/[\w.-]+|[^/]+))?(?:\/(.*))?$/;
 
-function hubFolder(repository: string, revision: string, signal?: AbortSignal): Folder {
+/** `under` is a folder of the repository with its last slash, or empty. */
+function hubFolder(repository: string, revision: string, under: string, signal?: AbortSignal): Folder {
+  const at = encodeURIComponent(revision);
   async function list(): Promise<string[]> {
-    const url = new URL(`api/models/${repository}/revision/${revision}`, hubEndpoint());
-    const { status, body } = await request(url, {}, signal);
-    if (status !== 200) throw refusal(url, status);
-    const { siblings } = parseJson(`the file list of hf:${repository}`, body);
-    return Array.isArray(siblings) ? siblings.filter(isObject).map(({ rfilename }) => String(rfilename)) : [];
+    const url = new URL(`api/models/${repository}/revision/${at}`, hubEndpoint());
+    const reply = await request(url, {}, signal);
+    if (reply.status !== 200) throw refusal(url, reply);
+    const { siblings } = parseJson(`the file list of hf:${repository}`, reply.body);
+    const paths = Array.isArray(siblings) ? siblings.filter(isObject).map(({ rfilename }) => rfilename) : [];
+    return paths.flatMap((path) =>
+      typeof path === 'string' && path.startsWith(under) ? path.slice(under.length) : [],
+    );
   }
-  const base = new URL(`${encodePath(repository)}/resolve/${revision}/`, hubEndpoint());
-  return { ...remoteFolder(base, signal), label: `hf:${repository}`, list };
+  const base = new URL(`${repository}/resolve/${at}/${encodePath(under)}`, hubEndpoint());
+  return { ...remoteFolder(base, signal), label: `hf:${repository}${under && `/${under.slice(0, -1)}`}`, list };
 }
 
 /** The file that was asked for, or else the one that stands for the model, if the snapshot has it. */
@@ -35,7 +43,7 @@ function completed(snapshot: Snapshot, remote: Folder): Folder {
     if (cached || (await snapshot.isKnownAbsent(name))) return cached;
     return remote.open(name).catch((error) => {
       // With no network we cannot learn that a model has no config. One that needs it is refused later.
-      if (error instanceof UnreachableError && /(^|\/)config\.json$/.test(name)) return undefined;
+      if (error instanceof UnreachableError && /(^|\/)(generation_)?config\.json$/.test(name)) return undefined;
       throw error;
     });
   }
@@ -43,17 +51,22 @@ function completed(snapshot: Snapshot, remote: Folder): Folder {
 }
 
 export async function locateOnHub(source: string, signal?: AbortSignal): Promise<Location> {
-  const [, repository, revision = 'main', path] = HUB_NAME.exec(source) ?? [];
-  if (!repository || path?.split(/[/\\]/).includes('..')) {
-    throw new TypeError(`source must have the form 'hf:owner/name[@revision][/file]', got ${quote(source)}`);
+  const [, repository, written = 'main', inside = ''] = HUB_NAME.exec(source) ?? [];
+  const revision = decodePart(written);
+  const leaves = `${revision}/${inside}`.split(/[/\\]/).includes('..');
+  if (!repository || leaves || /^(datasets|spaces|buckets)\//.test(repository)) {
+    throw new TypeError(`source must be a model, as 'hf:owner/name[@revision][/file]', got ${quote(source)}`);
   }
+  const [under, path] = inside.endsWith('/') ? [inside, undefined] : ['', inside || undefined];
   const { cachedSnapshot } = await import('./local.js');
-  const snapshot = await cachedSnapshot(repository, revision);
+  const snapshot = await cachedSnapshot(repository, revision, under);
   const file = snapshot && (await cachedFile(snapshot, path));
-  if (/^(1|true|yes|on)$/i.test(environment('HF_HUB_OFFLINE') ?? '')) {
+  if (isSwitchedOn('HF_HUB_OFFLINE', 'TRANSFORMERS_OFFLINE')) {
     if (snapshot && (file || !path)) return { folder: snapshot.folder, file };
-    throw new CheckpointError(`${quote(source)} is not in the Hugging Face cache, and HF_HUB_OFFLINE is set`);
+    throw new CheckpointError(
+      `${quote(source)} is not in the Hugging Face cache, and HF_HUB_OFFLINE or TRANSFORMERS_OFFLINE is set`,
+    );
   }
-  if (snapshot && file) return { folder: completed(snapshot, hubFolder(repository, snapshot.commit, signal)), file };
-  return { folder: hubFolder(repository, revision, signal), file: path || undefined };
+  if (!snapshot || !file) return { folder: hubFolder(repository, revision, under, signal), file: path };
+  return { folder: completed(snapshot, hubFolder(repository, snapshot.commit, under, signal)), file };
 }

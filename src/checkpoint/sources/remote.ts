@@ -1,6 +1,7 @@
 /** Files on a web server, read by range requests. */
 
 import { CheckpointError, quote } from '../error.js';
+import { lacksMore } from './access.js';
 import { type ByteSource, type Extent, type Folder, type Location, memorySource } from './files.js';
 import { labelOf, type Reply, refusal, request } from './http.js';
 
@@ -19,13 +20,14 @@ async function hiddenSize(url: URL, { foreign, headers }: Reply, signal?: AbortS
   if (!foreign || headers.has('content-range')) return undefined;
   // Asking for a range also rules out compression.
   const whole = await request(url, { range: 'bytes=0-' }, signal, 'HEAD');
-  if (whole.status >= 300) throw refusal(url, whole.status);
+  if (whole.status >= 300) throw refusal(url, whole);
   return Number(whole.headers.get('content-length')) || undefined;
 }
 
 /** The size of the whole file, once the reply is known to hold the bytes that were asked for. */
-function checkRange(url: URL, { status, headers, body }: Reply, { start, end }: Extent, known?: number): number {
-  if (status >= 300) throw refusal(url, status);
+function checkRange(url: URL, reply: Reply, { start, end }: Extent, known?: number): number {
+  const { status, headers, body } = reply;
+  if (status >= 300) throw refusal(url, reply);
   const range = headers.get('content-range');
   const [, first = start, size = known] = /^bytes (\d+)-\d+\/(\d+)$/.exec(range ?? '')?.map(Number) ?? [];
   if (status === 206 && size && first === start && body.length === Math.min(end, size) - start) return size;
@@ -78,7 +80,7 @@ const isPage = ({ headers, body }: Reply): boolean =>
 
 async function openUrl(url: URL, absent: readonly number[], signal?: AbortSignal): Promise<ByteSource | undefined> {
   const reply = await requestRange(url, { start: 0, end: FIRST_REQUEST_BYTES }, signal);
-  if (absent.includes(reply.status)) return undefined;
+  if (absent.includes(reply.status) && !lacksMore(reply.headers)) return undefined;
   // The server of a single-page app, Vite's among them, answers for a missing file with the app.
   if (absent.length > 0 && reply.status < 300 && isPage(reply)) return undefined;
   // The server has ignored the range and sent everything, or the file is empty.
@@ -87,6 +89,10 @@ async function openUrl(url: URL, absent: readonly number[], signal?: AbortSignal
 }
 
 export const encodePath = (path: string): string => path.split('/').map(encodeURIComponent).join('/');
+
+/** Unlike `decodeURIComponent`, this takes a bare `%`, and escapes that are not UTF-8. */
+export const decodePart = (part: string): string =>
+  new URLSearchParams(`name=${part.replace(/[+&]/g, encodeURIComponent)}`).get('name') as string;
 
 export function remoteFolder(base: URL, signal?: AbortSignal): Folder {
   return {
@@ -101,7 +107,7 @@ export function remoteFolder(base: URL, signal?: AbortSignal): Folder {
 export function locateUrl(url: URL, signal?: AbortSignal): Location {
   if (url.username || url.password) throw new TypeError('source must be a URL without a user name or password');
   const folder = remoteFolder(new URL('.', url), signal);
-  const file = url.pathname.slice(url.pathname.lastIndexOf('/') + 1).replace(/(%[0-9a-f]{2})+/gi, decodeURIComponent);
+  const file = decodePart(url.pathname.slice(url.pathname.lastIndexOf('/') + 1));
   if (!file) return { folder };
   // A signed URL opens one file only: its store denies the others, whether or not they exist.
   const open = (name: string): Promise<ByteSource | undefined> =>
