@@ -1,8 +1,6 @@
 import { readFileSync, rmSync, truncateSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import fc from 'fast-check';
-import { describe, expect, test } from 'vitest';
-import { CheckpointError, inspectCheckpoint } from '../../dist/index.js';
+import { describe, test } from 'vitest';
 import {
   copyOf,
   editJson,
@@ -11,6 +9,7 @@ import {
   folderWith,
   gguf,
   ggufString,
+  safetensors,
   u32,
   u64,
   withHeader,
@@ -33,6 +32,7 @@ describe('in the place of a checkpoint', () => {
     ['model.gguf', PAGE, /HTML page/],
     ['model.gguf', '', /is empty/],
     ['model.safetensors', 'Entry not found', /neither safetensors nor GGUF/],
+    ['model.safetensors', readFileSync(fixture('../arrays/float32.npy')), /NumPy array.*--input/],
     ['model.safetensors', ZIP, /pickled/],
     ['pytorch_model.bin', ZIP, /torch.load\("pytorch_model.bin".*"pytorch_model.safetensors"\)$/],
     ['consolidated.00.pth', OLD_PICKLE, /torch.load\("consolidated.00.pth".*weights_only=True/],
@@ -63,7 +63,7 @@ describe('in the place of a checkpoint', () => {
   test('a config.json over the limit is not read', () => {
     const folder = copyOf('qwen2');
     truncateSync(join(folder, 'config.json'), 100_000_001);
-    return expectRefusal(folder, {}, /the limit for JSON is 100000000/);
+    return expectRefusal(folder, {}, /100000001 bytes of JSON; the limit is 100000000/);
   });
 });
 
@@ -75,20 +75,6 @@ describe.each(['llama/model.safetensors', 'llama.gguf'])('%s', (name) => {
     for (const length of [9, 20, 100, 1000, 20_000, whole.length - 1]) {
       await expectRefusal(whole.subarray(0, length), options, /cut off/);
     }
-  });
-
-  test('with any byte of its header changed, is read or refused as a bad file', async () => {
-    // The GGUF file's tensors are listed after its vocabulary.
-    const tensorsStart = Math.max(0, whole.indexOf('blk.0') - 200);
-    const place = fc.oneof(
-      fc.nat(200),
-      fc.nat(2000).map((offset) => tensorsStart + offset),
-    );
-    const property = fc.asyncProperty(place, fc.nat(255), async (index, byte) => {
-      const changed = Buffer.from(whole).fill(byte, index, index + 1);
-      await inspectCheckpoint(changed).catch((error) => expect(error).toBeInstanceOf(CheckpointError));
-    });
-    await fc.assert(property, { numRuns: 500, seed: 1 });
   });
 });
 
@@ -103,12 +89,24 @@ test.each([
   ['2⁶⁰ GGUF tensors', ggufStart(2n ** 60n, 0), /the limit is 262144/],
   ['a GGUF key of 2⁶⁰ bytes', ggufStart(0, 1, u64(2n ** 60n)), /cut off or corrupt/],
   ['a GGUF array of 2⁶⁰ strings', ggufStart(0, 1, ggufString('a'), u32(9), u32(8), u64(2n ** 60n)), /cut off/],
-  ['nested GGUF arrays', ggufStart(0, 1, ggufString('a'), u32(9), u32(9), u64(1)), /array of type 9/],
+  ['a GGUF array of 2⁶⁰ arrays', ggufStart(0, 1, ggufString('a'), u32(9), u32(9), u64(2n ** 60n)), /cut off/],
+  ['a GGUF array of no type', ggufStart(0, 1, ggufString('a'), u32(9), u32(13), u64(1)), /array of unknown type 13/],
+  ['a GGUF boolean of 2', ggufStart(0, 1, ggufString('a'), u32(7), u32(2)), /a boolean of 2/],
+  ['GGUF blocks of a later version', gguf({ 'general.quantization_version': 3 }, {}), /quantisation version 3/],
+  ['a GGUF alignment of 12', gguf({ 'general.alignment': 12 }, {}), /multiple of 8, got 12/],
+  ['a header that is not UTF-8', withHeader('{"a":1}').fill(0xff, 10, 11), /not text in UTF-8/],
   ['a GGUF tensor larger than the file', gguf({}, { a: { ...zeros(1), shape: [2 ** 40, 2 ** 40] } }), /cut off/],
   ['a part of a GGUF block', gguf({}, { a: { ...zeros(9), type: 2, shape: [2, 16] } }), /not whole blocks/],
-  ['a GGUF alignment of 0', gguf({ 'general.alignment': 0 }, {}), /power of two/],
+  ['a GGUF alignment of 0', gguf({ 'general.alignment': 0 }, {}), /multiple of 8/],
   ['big-endian GGUF', Buffer.from('GGUF\0\0\0\x03'), /big-endian/],
 ])('%s', (_, bytes, message) => expectRefusal(bytes, {}, message));
+
+// Such rows are longer than the header says, and Q4_K's would be packed past the end of their memory.
+test.each(['Q4_K', 'Q8_0', 'MXFP4', 'FP8', 'F16.0'])('a safetensors type of %s', (dtype) => {
+  const up = { dtype, shape: [8, 32], bytes: Buffer.alloc(32 * Number(/\d+/.exec(dtype))) };
+  const options = { variant: 'relu', tensors: { up: 'up', down: 'down' } };
+  return expectRefusal(safetensors({ up, down: zeros(32, 8) }), options, /which safetensors does not have/);
+});
 
 describe('shards', () => {
   const INDEX = 'model.safetensors.index.json';

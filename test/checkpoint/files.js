@@ -105,12 +105,15 @@ export const zeros = (...shape) => ({ dtype: 'F32', shape, bytes: Buffer.alloc(s
 
 export const ggufString = (text) => Buffer.concat([u64(Buffer.byteLength(text)), Buffer.from(text)]);
 
-/** `metadata` has strings and u32s. `tensors` maps names to { type, shape, bytes }, where `type` is ggml's number. */
+/** `metadata` has strings, u32s, and other values as their type and bytes. `tensors` maps names to { type, shape, bytes }, where `type` is ggml's number. */
 export function gguf(metadata, tensors) {
-  const padded = (bytes) => Buffer.concat([bytes, Buffer.alloc(-bytes.length & 31)]);
+  const alignment = metadata['general.alignment'] || 32;
+  const padded = (bytes) => Buffer.concat([bytes, Buffer.alloc((alignment - (bytes.length % alignment)) % alignment)]);
   const header = [Buffer.from('GGUF'), u32(3), u64(Object.keys(tensors).length), u64(Object.keys(metadata).length)];
   for (const [key, value] of Object.entries(metadata)) {
-    header.push(ggufString(key), ...(typeof value === 'string' ? [u32(8), ggufString(value)] : [u32(4), u32(value)]));
+    header.push(ggufString(key));
+    if (Array.isArray(value)) header.push(...value);
+    else header.push(...(typeof value === 'string' ? [u32(8), ggufString(value)] : [u32(4), u32(value)]));
   }
   const data = [];
   for (const [name, { type = 0, shape, bytes }] of Object.entries(tensors)) {

@@ -199,7 +199,7 @@ describe('tensors', () => {
   });
 
   test('text from a file reaches a message without its control characters', async () => {
-    const folder = withTensors('qwen2', { [`${mlp}\x1b[2J\u202e\n${'x'.repeat(9999)}`]: zeros(1) });
+    const folder = withTensors('qwen2', { [`${mlp}\x1b[2J\u202e\n${'x'.repeat(900)}`]: zeros(1) });
     const { message } = await expectRefusal(folder, {}, /\\u\{1b\}\[2J/);
     expect(message).toMatch(/^[ -~…]{1,500}$/);
   });
@@ -238,7 +238,7 @@ describe('arguments', () => {
     await expect(loading).rejects.toThrow(message);
   });
 
-  test.each([[undefined], [''], [7], [new ArrayBuffer(8)], ['s3://bucket/model'], ['hf:name'], ['hf:a/b/../c']])(
+  test.each([[undefined], [''], [7], [new Float32Array(8)], ['s3://bucket/model'], ['hf:name'], ['hf:a/b/../c']])(
     'source %j',
     (source) => expect(loadFFN(source)).rejects.toThrow(/^source must/),
   );

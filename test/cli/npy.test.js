@@ -1,12 +1,11 @@
-import { writeFileSync } from 'node:fs';
+import { readdirSync, truncateSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { encodeNpy, readNpy } from '../../dist/cli/npy.js';
 import { expectSameBits } from '../support/compare.js';
 import { npyBytes } from '../support/files.js';
-import { temporaryFolder } from '../support/process.js';
+import { fromRoot, temporaryFolder } from '../support/process.js';
 import { randomValues } from '../support/random.js';
-import { halfBits } from '../support/rounding.js';
 
 function read(bytes) {
   const path = join(temporaryFolder(), 'x.npy');
@@ -15,20 +14,22 @@ function read(bytes) {
 }
 
 const data = Float32Array.from({ length: 12 }, (_, i) => (i - 5) / 4);
-const swapped = (values, method) => Buffer.from(values.slice().buffer)[method]();
-const columnMajor = Float32Array.from([0, 6, 2, 8, 4, 10, 1, 7, 3, 9, 5, 11], (i) => data[i]);
+
+const SAVED = fromRoot('test/fixtures/arrays');
+
+test.each(readdirSync(SAVED))("NumPy's %s is read", async (name) => {
+  const expected = Float32Array.from({ length: 24 }, (_, i) => (i - 5) / 4);
+  expect(await readNpy(join(SAVED, name))).toEqual({ data: expected, dims: [2, 3, 4] });
+});
 
 test.each([
-  ['float32', data, {}],
-  ['float64', Float64Array.from(data), { descr: '<f8' }],
-  ['float16', Uint16Array.from(data, halfBits), { descr: '<f2' }],
-  ['big-endian float32', swapped(data, 'swap32'), { descr: '>f4' }],
-  ['big-endian float64', swapped(Float64Array.from(data), 'swap64'), { descr: '>f8' }],
-  ['big-endian float16', swapped(Uint16Array.from(data, halfBits), 'swap16'), { descr: '>f2' }],
-  ['Fortran order', columnMajor, { fortran: true }],
-  ['version 2', data, { version: 2 }],
-])('%s is read', async (_, values, format) => {
-  expect(await read(npyBytes(values, '2, 3, 2', format))).toEqual({ data, dims: [2, 3, 2] });
+  `{"shape":(3,4),"fortran_order":False,"descr":"<f4"}`,
+  "{'descr' : 'float32', 'fortran_order' : False, 'shape' : ( 3L,\t4L, )}",
+  "{'descr': '=f4', 'fortran_order': False, 'shape': (3, 4)}",
+])('the header %s is read', async (header) => {
+  const bytes = npyBytes(data, '').fill(' ', 10, 127);
+  bytes.write(header, 10);
+  expect(await read(bytes)).toEqual({ data, dims: [3, 4] });
 });
 
 test("float16's smallest, largest and special values", async () => {
@@ -52,11 +53,23 @@ test.each([
   ['pickled objects', npyBytes(data, '12,', { descr: '|O' }), /got '\|O'/],
   ['a cut-off header', npyBytes(data, '12,').subarray(0, 100), /header is damaged/],
   ['a negative shape', npyBytes(data, '-3, -4'), /header is damaged/],
+  ['a shape with no comma', npyBytes(data, '3 4'), /header is damaged/],
+  ['no values in too wide a shape', npyBytes(data.subarray(12), `0, ${'9'.repeat(30)}`), /header is damaged/],
+  ['a later version', npyBytes(data, '12,', { version: 4 }), /version 1.0, 2.0 or 3.0, got 4.0/],
+  ['a float64 too large for float32', npyBytes(Float64Array.of(Infinity, 1e39), '2,', { descr: '<f8' }), /got 1e\+39/],
+  ['a Git LFS pointer', Buffer.from('version https://git-lfs.github.com/spec/v1\n'), /git lfs pull/],
   ['cut-off values', npyBytes(data, '13,'), /\[13] needs 52 bytes.*48/],
   ['a second array after the first', npyBytes(data, '6,'), /\[6] needs 24 bytes.*48/],
   ['a shape that no memory holds', npyBytes(data, '99999999999, 99999999999'), /needs/],
 ])('%s is refused', async (_, bytes, message) => {
   await expect(read(bytes)).rejects.toThrow(message);
+});
+
+test('more values than a result can hold are not read', async () => {
+  const path = join(temporaryFolder(), 'x.npy');
+  writeFileSync(path, npyBytes(data, `${2 ** 30 + 1},`, { descr: '<f2' }));
+  truncateSync(path, 128 + 2 ** 31 + 2);
+  await expect(readNpy(path)).rejects.toThrow('the limit is 1073741824');
 });
 
 test('results are written as NumPy writes them', () => {

@@ -1,7 +1,7 @@
 import { linkSync, lstatSync, readdirSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { writeWhole } from '../../dist/checkpoint/saving/output.js';
+import { writeWhole } from '../../dist/checkpoint/saving/whole-file.js';
 import { readNpy } from '../../dist/cli/npy.js';
 import { createFFN } from '../../dist/index.js';
 import { expectSameBits, forwardCheck } from '../support/compare.js';
@@ -142,7 +142,7 @@ test('text from a file cannot drive the terminal', () => {
   const { status, stdout, stderr } = swiglu(...args, '--json');
   expect(status).toBe(1);
   expect((stdout + stderr).replaceAll('\n', '')).not.toMatch(/\p{Cc}/u);
-  expect(JSON.parse(stdout).error.message).toContain('\x1b[2J');
+  expect(JSON.parse(stdout).error.message).toContain('\\u{1b}[2J');
 });
 
 test.each([

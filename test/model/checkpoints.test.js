@@ -6,6 +6,7 @@ import { expect, test } from 'vitest';
 import { deinterleaved } from '../../dist/model/checkpoint/interleaved.js';
 import { CheckpointError, loadModel } from '../../dist/model/index.js';
 import { copyOf, fixture, withTensors, zeros } from '../checkpoint/files.js';
+import { parseGguf, writeGguf } from '../fuzz/gguf.js';
 import { asCheckpoint, expectLogitsOf, modelPath, open, withSettings } from './fixtures.js';
 
 const NO_TEXT = { tokenizer: false };
@@ -33,6 +34,8 @@ test.each([
   [{ layer_types: ['linear_attention'] }, 'layer_types'],
   [{ model_type: 'gemma' }, "the architecture 'gemma'"],
   [{ model_type: 'constructor' }, "the architecture 'constructor'"],
+  [{ layer_types: [{ toString: 1 }] }, 'layer_types'],
+  [{ rms_norm_eps: 1e39 }, 'within the range of float32'],
   [{ hidden_act: 'xielu' }, 'xielu'],
   [{ attention_bias: true }, 'has no bias'],
   [{ num_key_value_heads: 3 }, 'must divide the 4 heads'],
@@ -47,6 +50,7 @@ test.each([
   [{ 'rope.scaling.type': 'yarn' }, "'rope.scaling.type' to 'yarn'"],
   [{ 'rope.dimension_count': 8 }, 'rope.dimension_count'],
   [{ 'attention.causal': false }, 'attention.causal'],
+  [{ tensor_data_layout: 'jploski' }, "'tensor_data_layout' to 'jploski'"],
   [{ rope_theta: 5 }, 'would have no effect'],
 ])('the GGUF setting %j is refused', (config, message) => expectRefusal(modelPath('llama3.gguf'), { config }, message));
 
@@ -54,6 +58,14 @@ test('a tensor with no place is refused, and so is a checkpoint of layers alone'
   const extra = withTensors(asCheckpoint('llama3'), { 'model.layers.0.self_attn.q_norm.weight': zeros(16) });
   await expectRefusal(extra, {}, "also holds 'model.layers.0.self_attn.q_norm.weight'");
   await expectRefusal(fixture('llama.gguf'), {}, 'lacks');
+});
+
+test("a second block of a layer's number, or none, is a fault of the file", async () => {
+  const twice = withTensors(asCheckpoint('llama3'), { 'other.layers.0.mlp.up_proj.weight': zeros(1) });
+  await expectRefusal(twice, {}, "also holds 'other.layers.0.mlp.up_proj.weight'");
+  const lost = ['gate', 'up', 'down'].map((part) => [`model.layers.1.mlp.${part}_proj.weight`, undefined]);
+  const none = withTensors(asCheckpoint('llama3'), Object.fromEntries(lost));
+  await expectRefusal(none, {}, "one feed-forward block under 'model.layers.1.', got 0");
 });
 
 test('a missing or broken tokenizer is refused', async () => {
@@ -79,6 +91,21 @@ test('configs of transformers 4, harmless settings and stored frequencies give t
   const folder = withTensors(asCheckpoint('llama3'), { 'model.layers.0.self_attn.rotary_emb.inv_freq': zeros(8) });
   rmSync(join(folder, 'generation_config.json'));
   await expectLogitsOf('llama3', await open(folder));
+});
+
+test("Qwen 2's queries, keys and values have biases whatever attention_bias says, and Qwen 3's follow it", async () => {
+  await expectLogitsOf('qwen2', await open(withSettings('qwen2', { attention_bias: false }), NO_TEXT));
+  const unbiased = withTensors(asCheckpoint('qwen2'), { 'model.layers.0.self_attn.k_proj.bias': undefined });
+  await expectRefusal(unbiased, { config: { attention_bias: false } }, "k_proj.weight' has no bias");
+  await expectRefusal(withSettings('qwen3', { attention_bias: true }), {}, "q_proj.weight' has no bias");
+});
+
+test("GGUF's older key for linear scaling gives the same model", async () => {
+  const file = parseGguf(readFileSync(modelPath('llama-linear.gguf')));
+  const settings = file.settings
+    .filter(({ key }) => key !== 'llama.rope.scaling.type')
+    .map((setting) => ({ ...setting, key: setting.key.replace('scaling.factor', 'scale_linear') }));
+  await expectLogitsOf('llama-linear', await open(writeGguf({ ...file, settings }), NO_TEXT));
 });
 
 test('a setting that is refused can be switched off', async () => {

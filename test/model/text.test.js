@@ -1,10 +1,14 @@
 // Tokenizers against the Python package, and text as it streams.
 
+import { readFileSync } from 'node:fs';
+import { join } from 'node:path';
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
 import { TextStream } from '../../dist/model/text/stream.js';
 import { describeGgufTokenizer } from '../../dist/model/text/vocabulary.js';
-import { cases, collect, modelPath, open } from './fixtures.js';
+import { copyOf, editJson } from '../checkpoint/files.js';
+import { parseGguf, writeGguf } from '../fuzz/gguf.js';
+import { asCheckpoint, cases, collect, modelPath, open } from './fixtures.js';
 
 const sources = Object.keys(cases)
   .filter((name) => cases[name].texts)
@@ -61,6 +65,39 @@ test('`config` can set the end token', async () => {
     (await collect((await open(modelPath('llama'), options)).generate('the', { temperature: 0, maxTokens: 6 }))).ids;
   const ids = await greedy();
   expect((await greedy({ config: { eos_token_id: [ids[1]] } })).length).toBeLessThan(ids.length);
+});
+
+describe('a GGUF vocabulary', () => {
+  const file = parseGguf(readFileSync(modelPath('llama.gguf')));
+
+  test('may leave out the types of its tokens', async () => {
+    const settings = file.settings.filter(({ key }) => !key.endsWith('token_type'));
+    const model = await open(writeGguf({ ...file, settings }));
+    for (const { text, ids, decoded } of cases.llama.texts)
+      expect([model.encode(text), model.decode(ids)]).toEqual([ids, decoded]);
+  });
+
+  test('is refused if a piece is too long to cut in every way', async () => {
+    const lengthened = (setting) => ({
+      ...setting,
+      value: setting.value.with(300, { type: 8, value: 'a'.repeat(1e6) }),
+    });
+    const settings = file.settings.map((setting) => (setting.key.endsWith('.tokens') ? lengthened(setting) : setting));
+    await expect(open(writeGguf({ ...file, settings }))).rejects.toThrow('characters in a token; the limit is 512');
+  });
+});
+
+test.each([
+  ['a token with no id', { single: [{ SpecialToken: { id: '<lost>' } }] }, /damaged.*'<lost>' has no id/],
+  ['a template that is not one', { single: [5] }, /tokenizer of .* is damaged/],
+])('%s is named when a text meets it', async (_, template, message) => {
+  const folder = copyOf(asCheckpoint('llama3'));
+  editJson(join(folder, 'tokenizer.json'), (json) => ({
+    ...json,
+    post_processor: { type: 'TemplateProcessing', ...template },
+  }));
+  const model = await open(folder);
+  expect(() => model.encode('gate')).toThrow(message);
 });
 
 test('a GGUF vocabulary ends a text at every end token, and at a second start', async () => {
