@@ -24,7 +24,8 @@ export function table(rows: readonly (readonly string[])[]): string[] {
   );
 }
 
-export const formatCount = (count: number): string => count.toLocaleString('en-US');
+/** `toLocaleString` would take a seventh of a short command's time to load its tables. */
+export const formatCount = (count: number): string => `${count}`.replace(/(?<!\.\d*)\B(?=(\d{3})+\b)/g, ',');
 export const formatShare = (share: number, decimals = 0): string => `${(100 * share).toFixed(decimals)}%`;
 export const formatShape = (dims: readonly number[]): string => `[${dims.join(', ')}]`;
 export const formatTime = (milliseconds: number): string => `${Number(milliseconds.toPrecision(3))} ms`;

@@ -1,6 +1,5 @@
 /** A bar on standard error while long work runs. It shows only on a terminal. */
 
-import { Presets, SingleBar } from 'cli-progress';
 import type { Progress } from '../index.js';
 import { formatBytes } from './print.js';
 
@@ -13,6 +12,8 @@ export async function withProgressBar<T>(
   work: (onProgress: (progress: Progress) => void) => Promise<T>,
   { format, formatAmount } = LOADING,
 ): Promise<T> {
+  if (!process.stderr.isTTY) return work(() => {});
+  const { Presets, SingleBar } = await import('cli-progress');
   const bar = new SingleBar(
     {
       format,

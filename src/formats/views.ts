@@ -20,17 +20,24 @@ export function rowRun(matrix: StoredMatrix, first: number, rows: number): Store
   return { type, rows, columns, read: (firstRow, count, into) => matrix.read(first + firstRow, count, into) };
 }
 
+function dealWords(both: Int32Array, inShorts: boolean, first: Int32Array, second: Int32Array): void {
+  for (let i = 0; i < first.length; i++) {
+    const a = both[2 * i];
+    const b = both[2 * i + 1];
+    first[i] = inShorts ? (a & 0xffff) | (b << 16) : a;
+    second[i] = inShorts ? (a >>> 16) | (b & ~0xffff) : b;
+  }
+}
+
 /** Deals `both` out in pieces of this many bytes, to each target in turn. */
 function deal(both: Uint8Array, piece: number, targets: readonly Uint8Array[]): void {
+  let at = 0;
   if (piece === 2 || piece === 4) {
-    const [from, first, second] = [both, ...targets].map((bytes) => wordsIn(bytes, piece));
-    for (let i = 0; i < first.length; i++) {
-      first[i] = from[2 * i];
-      second[i] = from[2 * i + 1];
-    }
-    return;
+    at = targets[0].length & ~3;
+    const words = ({ buffer, byteOffset }: Uint8Array, bytes: number) => new Int32Array(buffer, byteOffset, bytes / 4);
+    dealWords(words(both, 2 * at), piece === 2, words(targets[0], at), words(targets[1], at));
   }
-  for (let at = 0; 2 * at < both.length; at += piece) {
+  for (; 2 * at < both.length; at += piece) {
     targets[0].set(both.subarray(2 * at, 2 * at + piece), at);
     targets[1].set(both.subarray(2 * at + piece, 2 * (at + piece)), at);
   }

@@ -22,7 +22,7 @@ async function packedBytes(engine, matrix, dtype) {
 
 onEveryIsa('a transposed matrix is packed as its rows would be, whole or in halves', async ({ backend }) => {
   const { engine } = selectEngine(backend);
-  const [inputs, outputs] = [141, 4102];
+  const [inputs, outputs] = [133, 4102];
   const stored = randomValues(inputs * outputs, 1);
   const select = (rows, source) => {
     const values = new Float32Array(rows * inputs);
