@@ -13,8 +13,23 @@ export const threads = (): typeof Threads => createRequire(import.meta.url)('nod
 /** Lets the event loop run, if it has not been let for a while. Long work on the calling thread calls this often. */
 export const share = takingTurns(setImmediate);
 
+/** The most that a view of bytes holds in Node 20. */
+const MOST_BUFFER_BYTES = 2 ** 32;
+
+const explainingFailure =
+  (make: (bytes: number) => ArrayBuffer) =>
+  (bytes: number): ArrayBuffer => {
+    if (bytes > MOST_BUFFER_BYTES) throw new RangeError(`one array holds at most 4 GiB, and this needs ${bytes} bytes`);
+    try {
+      return make(bytes);
+    } catch (cause) {
+      throw new RangeError(`the system grants no more memory, and this needs ${bytes} bytes`, { cause });
+    }
+  };
+
 /** Not cleared, so that its pages take no memory until they are written. */
-export const untouchedBuffer = (bytes: number): ArrayBuffer => Buffer.allocUnsafeSlow(bytes).buffer as ArrayBuffer;
+export const untouchedBuffer = explainingFailure((bytes) => Buffer.allocUnsafeSlow(bytes).buffer as ArrayBuffer);
+export const clearedBuffer = explainingFailure((bytes) => new ArrayBuffer(bytes));
 
 let cores: number | undefined;
 

@@ -29,10 +29,19 @@ export class Heap {
 
   give(start: number, size: number): void {
     const gap = { start, end: start + size };
-    let index = this.gaps.findIndex((other) => other.start > start);
-    if (index < 0) index = this.gaps.length;
+    const index = this.firstAfter(start);
     if (this.gaps[index]?.start === gap.end) gap.end = this.gaps.splice(index, 1)[0].end;
     if (this.gaps[index - 1]?.end === gap.start) this.gaps[index - 1].end = gap.end;
     else this.gaps.splice(index, 0, gap);
+  }
+
+  private firstAfter(address: number): number {
+    let [low, high] = [0, this.gaps.length];
+    while (low < high) {
+      const middle = (low + high) >> 1;
+      if (this.gaps[middle].start > address) high = middle;
+      else low = middle + 1;
+    }
+    return low;
   }
 }

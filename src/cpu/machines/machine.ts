@@ -31,6 +31,8 @@ export interface Machine extends Caller {
   readonly linkage: Linkage;
   /** Its contents are unknown, unless it is `cleared`, which costs nothing where the pages are new. */
   allocate(bytes: number, cleared?: boolean): Block;
+  /** Throws if weights of this size could never be held, on a machine with a limit of its own. */
+  checkRoom?(bytes: number): void;
   /** The address of a caller's array, on a machine that can work on it where it lies. */
   addressOf?(array: Float32Array): number;
   /** A hint that all of a new array is about to be written, on a machine that can make that quicker. */

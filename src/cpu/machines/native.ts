@@ -1,7 +1,7 @@
 /** Machine code in this process, called through koffi. */
 
 import { createRequire } from 'node:module';
-import { threads, untouchedBuffer } from '../host.js';
+import { clearedBuffer, threads, untouchedBuffer } from '../host.js';
 import { entranceCode } from './entrance.js';
 import { createLatch, whileOpen } from './latch.js';
 import { ALIGNMENT, type Block, type Machine, type NativeLinkage, roundUp } from './machine.js';
@@ -27,15 +27,6 @@ export interface NativeMachine extends Machine {
 export const createNativeMachine = (starter?: NativeLinkage): NativeMachine =>
   starter ? whileOpen(starter.latch, () => loadMachine(starter)) : loadMachine();
 
-function obtain(size: number, slack: number, cleared: boolean): Uint8Array {
-  try {
-    return new Uint8Array(cleared ? new ArrayBuffer(size + slack) : untouchedBuffer(size + slack));
-  } catch (cause) {
-    const limit = size + slack > 2 ** 32 ? 'one array holds at most 4 GiB' : 'the system grants no more memory';
-    throw new RangeError(`${limit}, and this needs ${size} bytes`, { cause });
-  }
-}
-
 function loadMachine(starter?: NativeLinkage): NativeMachine {
   const koffi: Foreign = createRequire(import.meta.url)('koffi');
   const system = systems[process.platform](koffi, starter !== undefined);
@@ -57,7 +48,7 @@ function loadMachine(starter?: NativeLinkage): NativeMachine {
     // Huge pages are quicker to fill. Slack that is never touched takes no memory.
     const huge = preferHugePages && size >= 4 * HUGE_PAGE_BYTES;
     const alignment = huge ? HUGE_PAGE_BYTES : ALIGNMENT;
-    const whole = obtain(size, alignment, cleared);
+    const whole = new Uint8Array((cleared ? clearedBuffer : untouchedBuffer)(size + alignment));
     const start = addressOf(whole);
     const address = roundUp(start, alignment);
     if (huge) onPages(address, size, preferHugePages);

@@ -53,6 +53,11 @@ export function createWasmMachine(): Machine {
     ...wasmCaller(memory),
     linkage: { backend: 'wasm', memory },
 
+    checkRoom(bytes) {
+      if (bytes <= MAX_PAGES * PAGE_BYTES) return;
+      throw new RangeError(`WebAssembly holds 4 GiB, and these weights alone need ${bytes} bytes`);
+    },
+
     allocate(size, cleared) {
       // The collector cannot see into the heap. This buffer, whose pages are never touched, shows it the size.
       const ballast = untouchedBuffer(Math.min(size, MOST_BALLAST_BYTES));

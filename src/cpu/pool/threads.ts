@@ -14,8 +14,9 @@ export interface Listeners {
   error(error: unknown): void;
 }
 
-/** A worker sets aside about 200 MB of addresses as it starts, and V8 aborts the process if it cannot. */
-const WORKER_ADDRESS_BYTES = 384 << 20;
+/** V8 aborts the process if a worker cannot set its addresses aside. They are 600 MB, or 130 with a small code range. */
+const SMALL_WORKER = { resourceLimits: { codeRangeSizeMb: 32 } };
+const SMALL_WORKER_ADDRESS_BYTES = 256 << 20;
 
 /** Why no worker can start, where that is known without trying. */
 export const threadsRefused = (): string | undefined => undefined;
@@ -28,14 +29,15 @@ export function startThread(workerData: WorkerSetup, { message, error }: Listene
   if ('Deno' in globalThis && workerData.linkage.backend === 'native' && !threads().isMainThread) {
     throw new Error("Deno frees a terminated worker's memory before it stops the threads that the worker started");
   }
+  const room = addressSpaceLeft();
   // The earlier workers may not have taken theirs yet.
-  if (addressSpaceLeft() < workerData.thread * WORKER_ADDRESS_BYTES) {
+  if (room < workerData.thread * SMALL_WORKER_ADDRESS_BYTES) {
     throw new Error('the limit on address space (ulimit -v) leaves too little for another');
   }
   // A bundle that took in this module may lie beside a worker.js of its own.
   const entry = new URL('./swiglu-worker.js', import.meta.url);
   // The process's own flags, such as --input-type or a preloaded agent, are not for our threads.
-  const worker = new (threads().Worker)(entry, { workerData, execArgv: [] });
+  const worker = new (threads().Worker)(entry, { workerData, execArgv: [], ...(room < Infinity && SMALL_WORKER) });
   worker.on('error', (thrown: NodeJS.ErrnoException) => {
     const isMissing = /MODULE_NOT_FOUND/.test(`${thrown.code}`);
     error(isMissing ? `${thrown.message.split('\n')[0]}; keep swiglu out of your bundle` : thrown);
