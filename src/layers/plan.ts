@@ -1,9 +1,10 @@
 /** What a block without biases costs, from its widths alone. */
 
+import { MAX_WIDTH } from '../formats/limits.js';
 import { rowBytes, type TypeName } from '../formats/types.js';
 import { checkChoice, checkInteger, checkKeys } from './check.js';
 import { DTYPES, type RunOptions } from './options.js';
-import { type HiddenWidthOptions, hiddenWidth, MAX_WIDTH, PLAIN_EXPANSION } from './sizing.js';
+import { type HiddenWidthOptions, hiddenWidth, PLAIN_EXPANSION } from './sizing.js';
 
 export interface PlanOptions extends HiddenWidthOptions, Pick<RunOptions, 'dtype'> {
   /** Default: `hiddenWidth(dModel, { multipleOf, multiplier })`. */

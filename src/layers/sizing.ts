@@ -1,8 +1,6 @@
-import { checkInteger, checkKeys, checkNumber } from './check.js';
+import { MAX_WIDTH } from '../formats/limits.js';
+import { checkInteger, checkKeys, checkNumber, required } from './check.js';
 
-/** Twenty times the widest published layer. */
-export const MAX_WIDTH = 1 << 20;
-export const MAX_EXPERTS = 4096;
 /** A plain block's hidden width, over dModel. */
 export const PLAIN_EXPANSION = 4;
 /** Published ones are under 2. This keeps every count of bytes an exact integer. */
@@ -18,7 +16,7 @@ export interface HiddenWidthOptions {
 export function hiddenWidth(dModel: number, options: HiddenWidthOptions = {}): number {
   checkKeys('options', options, ['multipleOf', 'multiplier']);
   const { multipleOf = 1, multiplier = 1 } = options;
-  checkInteger('dModel', dModel ?? null, 1, MAX_WIDTH);
+  checkInteger('dModel', required(dModel), 1, MAX_WIDTH);
   checkInteger('multipleOf', multipleOf, 1, MAX_WIDTH);
   checkNumber('multiplier', multiplier, `above 0 and at most ${MAX_MULTIPLIER}`, (n) => n > 0 && n <= MAX_MULTIPLIER);
   const width = Math.floor(multiplier * Math.floor((8 * dModel) / 3));

@@ -12,7 +12,7 @@ import {
   type StoredLinear,
   type StoredProjections,
 } from '../formats/stored.js';
-import { checkInteger, checkKeys } from '../layers/check.js';
+import { checkInteger, checkKeys, required } from '../layers/check.js';
 import type { Weights } from '../layers/types.js';
 import type { Training } from '../layers/vjp.js';
 import { givenProjections, readWeights } from '../layers/weights.js';
@@ -105,7 +105,7 @@ export class Member {
     const { block } = this.training.trainer();
     checkKeys(name, state, ['steps', ...MOMENT_ARRAYS]);
     const { steps } = state;
-    checkInteger(`${name}.steps`, steps ?? null, 0, Number.MAX_SAFE_INTEGER);
+    checkInteger(`${name}.steps`, required(steps), 0, Number.MAX_SAFE_INTEGER);
     const expected = describeShapes(mapProjections(block, ({ outputs, inputs, bias }) => [outputs, inputs, bias]));
     const arrays = MOMENT_ARRAYS.map((array): [ArrayName, StoredProjections] => {
       const stored = givenProjections(`${name}.${array}`, state[array]);

@@ -1,4 +1,4 @@
-import { checkKeys, checkNumber, checkPositive, describe } from '../layers/check.js';
+import { checkKeys, checkNumber, checkPositive, describe, required } from '../layers/check.js';
 
 export interface AdamWOptions {
   /** Default: 0.001. */
@@ -37,7 +37,7 @@ export function settingsOf(options: AdamWOptions): Settings {
     throw new TypeError(`betas must be two numbers, got ${describe(betas)}`);
   const [beta1, beta2] = betas;
   for (const [i, beta] of [beta1, beta2].entries()) {
-    checkNumber(`betas[${i}]`, beta ?? null, 'at least 0 and below 1', (n) => n >= 0 && n < 1);
+    checkNumber(`betas[${i}]`, required(beta), 'at least 0 and below 1', (n) => n >= 0 && n < 1);
   }
   return { lr, betas: [beta1, beta2], eps, weightDecay, ...(clipNorm !== undefined && { clipNorm }) };
 }
