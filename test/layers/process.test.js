@@ -73,12 +73,21 @@ onEachBackend(
 );
 
 onEachBackend(
-  'a worker thread can run a layer, and be stopped in the middle',
+  'several workers can run layers on one shared input, and be stopped at any point',
   (target) => {
-    expect(runProgram('in-worker', target)).toEqual({ same: true });
+    expect(runProgram('in-worker', target)).toEqual({ same: [true, true, true] });
   },
-  [3],
+  [2],
 );
+
+test('the process outlives a call during which a model waits for the same workers', () => {
+  expect(runProgram('outliving', { threads: 2 })).toEqual({ ended: true });
+});
+
+test("a bundle that lacks the worker's file runs on one thread, and says what to do", () => {
+  const seen = runProgram('no-native', {}, { lack: 'the worker', folder: temporaryFolder() });
+  expect(seen).toMatchObject({ threads: 1, fallbackReason: expect.stringContaining('keep swiglu out of your bundle') });
+});
 
 for (const failure of ['refused', 'dies']) {
   onEachBackend(
@@ -121,6 +130,12 @@ test.each([
     '4:cpu,cpuacct:/docker/1',
     { 'cpu,cpuacct/cpu.cfs_quota_us': '200000', 'cpu,cpuacct/cpu.cfs_period_us': '100000' },
     2,
+  ],
+  [
+    'version 1, listed in another order',
+    '4:cpuacct,cpu:/',
+    { 'cpu/cpu.cfs_quota_us': '300000', 'cpu/cpu.cfs_period_us': '100000' },
+    3,
   ],
   ['version 1, unlimited', '4:cpu:/', { 'cpu/cpu.cfs_quota_us': '-1', 'cpu/cpu.cfs_period_us': '100000' }, Infinity],
   ['no control groups', '', {}, Infinity],

@@ -1,6 +1,6 @@
 // Takes away one thing that native code needs, and runs a layer on whatever is left.
 
-import { cpSync } from 'node:fs';
+import { cpSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import { options, report } from './options.js';
@@ -12,10 +12,11 @@ let entry = new URL('../../../dist/bundle/index.js', import.meta.url);
 if (lack === 'executable pages') guardPages(({ executable }) => !executable);
 if (lack === 'a known system') Object.defineProperty(process, 'platform', { value: 'aix' });
 if (lack === 'a known processor') Object.defineProperty(process, 'arch', { value: 'riscv64' });
-if (lack === 'koffi') {
+if (lack === 'koffi' || lack === 'the worker') {
   for (const path of ['package.json', 'dist/bundle']) {
     cpSync(new URL(`../../../${path}`, import.meta.url), join(folder, path), { recursive: true });
   }
+  if (lack === 'the worker') rmSync(join(folder, 'dist/bundle/swiglu-worker.js'));
   entry = pathToFileURL(join(folder, 'dist/bundle/index.js'));
 }
 
