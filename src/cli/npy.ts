@@ -15,6 +15,8 @@ const HEADER_ALIGNMENT = 64;
 const MOST_HEADER_BYTES = 16_384;
 const MOST_AXES = 64;
 const CHUNK_BYTES = 1 << 20;
+/** A cache line of floats. */
+const TILE = 16;
 
 interface Header {
   readonly dims: number[];
@@ -77,14 +79,24 @@ function toFloats(label: string, bytes: Uint8Array, { valueBytes, bigEndian }: H
   }
 }
 
-/** In Fortran order the first axis changes fastest, so each run along it is spread at that axis's stride. */
-function toRowMajor(stored: Float32Array, [run, ...others]: readonly number[]): Float32Array {
+/** In Fortran order the first axis changes fastest. A few of its places at a time keep both arrays in the cache. */
+function toRowMajor(stored: Float32Array, [first, ...others]: readonly number[]): Float32Array {
   const data = new Float32Array(stored.length);
+  if (stored.length === 0) return data;
   const stride = elementCount(others);
-  for (let from = 0; from < stored.length; from += run) {
-    let [rest, place] = [from / run, 0];
-    for (const size of others) [rest, place] = [Math.floor(rest / size), place * size + (rest % size)];
-    for (let index = 0; index < run; index++) data[place + index * stride] = stored[from + index];
+  const places = new Uint32Array(stride).map((_, run) => {
+    let [rest, place] = [run, 0];
+    for (const size of others) {
+      place = place * size + (rest % size);
+      rest = Math.floor(rest / size);
+    }
+    return place;
+  });
+  for (let start = 0; start < first; start += TILE) {
+    const end = Math.min(first, start + TILE);
+    for (let run = 0; run < stride; run++) {
+      for (let index = start; index < end; index++) data[index * stride + places[run]] = stored[run * first + index];
+    }
   }
   return data;
 }
@@ -102,9 +114,12 @@ export async function decodeNpy(source: ByteSource): Promise<Tensor> {
   }
   checkLimit(label, count, 'values');
   const data = new Float32Array(count);
-  for (let at = dataStart; at < size; at += CHUNK_BYTES) {
-    const bytes = await readBytes(source, at, Math.min(CHUNK_BYTES, size - at));
-    toFloats(label, bytes, header, data.subarray((at - dataStart) / valueBytes));
+  if (valueBytes === 4 && !header.bigEndian) await source.read(dataStart, new Uint8Array(data.buffer));
+  else {
+    for (let at = dataStart; at < size; at += CHUNK_BYTES) {
+      const bytes = await readBytes(source, at, Math.min(CHUNK_BYTES, size - at));
+      toFloats(label, bytes, header, data.subarray((at - dataStart) / valueBytes));
+    }
   }
   return { data: columnMajor && dims.length > 1 ? toRowMajor(data, dims) : data, dims };
 }

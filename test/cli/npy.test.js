@@ -42,7 +42,12 @@ test('one vector, no tokens, and more values than one read takes', async () => {
   expect(await read(npyBytes(data, '12,'))).toEqual({ data, dims: [12] });
   expect(await read(npyBytes(data.subarray(12), '0, 4'))).toEqual({ data: new Float32Array(0), dims: [0, 4] });
   const many = randomValues(300_001, 1);
-  expectSameBits((await read(npyBytes(many, '300001,'))).data, many);
+  expectSameBits((await read(npyBytes(Float64Array.from(many), '300001,', { descr: '<f8' }))).data, many);
+});
+
+test('Fortran order, with a first axis of several tiles', async () => {
+  const stored = Float32Array.from({ length: 37 * 3 }, (_, i) => 3 * (i % 37) + Math.floor(i / 37));
+  expect([...(await read(npyBytes(stored, '37, 3', { fortran: true }))).data]).toEqual([...stored.keys()]);
 });
 
 test.each([

@@ -21,7 +21,8 @@ const tallies = Object.fromEntries(Object.keys(kinds).map((name) => [name, { cas
 /** Says what was wrong, in words that a terminal shows as they are. */
 function isClear(error) {
   // Damage may leave a sound file that does not fit the layer which was asked for or passed.
-  if (error instanceof RangeError) return /^((there is no )?layer '|layers must be the|state\.layers)/.test(error.message);
+  if (error instanceof RangeError)
+    return /^((there is no )?layer '|layers must be the|state\.layers)/.test(error.message);
   const { message } = error;
   return error instanceof CheckpointError && message.length <= LONGEST_MESSAGE && !/\p{C}/u.test(message);
 }

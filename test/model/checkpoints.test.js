@@ -5,7 +5,7 @@ import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { deinterleaved } from '../../dist/model/checkpoint/interleaved.js';
 import { CheckpointError, loadModel } from '../../dist/model/index.js';
-import { copyOf, fixture, withTensors, zeros } from '../checkpoint/files.js';
+import { copyOf, editJson, fixture, withTensors, zeros } from '../checkpoint/files.js';
 import { parseGguf, writeGguf } from '../fuzz/gguf.js';
 import { asCheckpoint, expectLogitsOf, modelPath, open, withSettings } from './fixtures.js';
 
@@ -72,6 +72,8 @@ test('a missing or broken tokenizer is refused', async () => {
   await expectRefusal(modelPath('mistral'), {}, 'no tokenizer.json');
   await expectRefusal(modelPath('mistral.gguf'), {}, "tokenizer.ggml.model must be llama or gpt2, got 'none'");
   const folder = copyOf(asCheckpoint('llama3'));
+  editJson(join(folder, 'tokenizer.json'), (json) => ({ ...json, model: { ...json.model, merges: [['t', 'lost']] } }));
+  await expectRefusal(folder, {}, 'the merge ["t","lost"] is of tokens that it lacks');
   writeFileSync(join(folder, 'tokenizer.json'), '{}');
   await expectRefusal(folder, {}, 'cannot be used');
   const renamed = readFileSync(modelPath('llama3.gguf'), 'latin1').replace('llama-bpe', 'llama-new');

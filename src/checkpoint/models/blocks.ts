@@ -38,7 +38,9 @@ function completeness({ names, mixture }: Layout, prefix: string, tensors: Reado
 function inModelOrder(a: Block, b: Block): number {
   const stack = ({ name }: Block): string => name.replace(/\d.*/, '');
   const isDecoder = (block: Block): number => Number(/\bdec(oder)?\./.test(stack(block)));
-  return isDecoder(a) - isDecoder(b) || stack(a).localeCompare(stack(b), 'en') || a.layer - b.layer;
+  // `localeCompare` would load ICU's tables, which takes longer than the rest of a small load.
+  const byName = Number(stack(a) > stack(b)) - Number(stack(a) < stack(b));
+  return isDecoder(a) - isDecoder(b) || byName || a.layer - b.layer;
 }
 
 export function findBlocks(checkpoint: Checkpoint, settings: Settings): Block[] {

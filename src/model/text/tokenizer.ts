@@ -2,8 +2,12 @@
 
 import type { Checkpoint } from '../../checkpoint/containers/open.js';
 import { CheckpointError, quote } from '../../checkpoint/error.js';
+import type { JsonObject } from '../../checkpoint/json.js';
 import type { Settings } from '../../checkpoint/models/settings.js';
 import { describeGgufTokenizer, type TokenizerDescription } from './vocabulary.js';
+
+/** The library's messages quote the file, at any length. */
+const LONGEST_REASON = 300;
 
 export interface Tokenizer {
   /** With whatever the model expects at the start of a text. */
@@ -34,6 +38,14 @@ export function claimTokenizerSettings(checkpoint: Checkpoint, settings: Setting
   if (!checkpoint.metadata) for (const key of ['bos_token_id', 'eos_token_id']) settings.get(key);
 }
 
+/** Python's package refuses a merge of unknown tokens. This one would pass over it, and give other ids. */
+function checkMerges({ model }: JsonObject, isToken: (token: string) => boolean): void {
+  for (const merge of (model as { merges?: (string | string[])[] }).merges ?? []) {
+    const parts = typeof merge === 'string' ? merge.split(' ') : merge;
+    if (!parts.every(isToken)) throw new Error(`the merge ${quote(merge)} is of tokens that it lacks`);
+  }
+}
+
 export async function readTokenizer(checkpoint: Checkpoint, settings: Settings): Promise<Tokenizer> {
   const { json, start, stops } = await describeTokenizer(checkpoint, settings);
   const library = await import('@huggingface/tokenizers');
@@ -42,13 +54,14 @@ export async function readTokenizer(checkpoint: Checkpoint, settings: Settings):
     try {
       return use();
     } catch (cause) {
-      const reason = quote((cause as Error).message);
+      const reason = (cause as Error).message.slice(0, LONGEST_REASON);
       throw new CheckpointError(`the tokenizer of ${checkpoint.label} is damaged or cannot be used: ${reason}`, {
         cause,
       });
     }
   }
   const inner = guarded(() => new library.Tokenizer(json, { clean_up_tokenization_spaces: false }));
+  if (!checkpoint.metadata) guarded(() => checkMerges(json, (token) => inner.token_to_id(token) !== undefined));
   // An output layer is often padded with rows that stand for no token.
   const isKnown = (id: unknown): id is number => Number.isInteger(id) && inner.id_to_token(id as number) !== undefined;
   function encode(text: string): number[] {
