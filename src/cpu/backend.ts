@@ -89,6 +89,7 @@ export async function denseOnCpu(
 ): Promise<DenseBackend & { trainer: Trainer }> {
   const layer = new CpuLayer(options);
   const { set, threads } = layer;
+  set.checkRoom([stored], options);
   const block = await layer.pack(() => FeedForward.pack(set, stored, stored.activation, options));
   return {
     ...layer.backend(densePass(set.engine, threads, block, stored), block.linears),
@@ -110,6 +111,7 @@ const reader =
 export async function mixtureOnCpu(stored: StoredMixture, options: BackendOptions): Promise<MixtureBackend> {
   const layer = new CpuLayer(options);
   const { set, threads } = layer;
+  set.checkRoom(stored.experts, options);
   const mixture = await layer.pack(() => packMixture(set, stored, options));
   const linears = [...mixture.experts, mixture.shared].flatMap((block) => block?.linears ?? []);
   return {

@@ -1,12 +1,12 @@
 /** The CPU's one primitive: a packed linear map, whose sums go through a pluggable epilogue. */
 
-import type { StoredLinear } from '../formats/stored.js';
+import { partsOf, type StoredLinear, type StoredProjections } from '../formats/stored.js';
 import type { Engine } from './engine.js';
 import { type ActivationFormat, activationFormat, type Compute } from './kernels/activations.js';
 import type { ConvertibleType } from './kernels/convert.js';
 import { BLOCK, blocksIn } from './layout.js';
 import { type Block, floatsOf } from './machines/machine.js';
-import { type PackedMatrix, packMatrix, widenedMatrix } from './matrix.js';
+import { type PackedMatrix, packedBytes, packMatrix, widenedMatrix } from './matrix.js';
 import { Slabs } from './slabs.js';
 
 export interface Linear extends PackedMatrix {
@@ -46,6 +46,12 @@ export class LinearSet {
 
   get bytes(): number {
     return this.blocks.reduce((sum, block) => sum + block.bytes.length, 0);
+  }
+
+  /** Refuses blocks that could never be held, before any time goes into packing them. */
+  checkRoom(blocks: readonly StoredProjections[], { dtype }: Precision): void {
+    const bytes = blocks.flatMap(partsOf).reduce((sum, [, { weight }]) => sum + packedBytes(weight, dtype), 0);
+    this.engine.machine.checkRoom?.(bytes);
   }
 
   keep(values: Float32Array): Block {

@@ -86,6 +86,14 @@ function eachBand(
   );
 }
 
+/** Throws if that is too many. */
+export function packedBytes({ rows, columns, type: stored }: StoredMatrix, dtype?: ConvertibleType): number {
+  const type = dtype ?? stored;
+  const bytes = BLOCK * blocksIn(rows) * bytesPerOutput(layoutOf(type), blocksIn(columns));
+  if (bytes <= MAX_MATRIX_BYTES) return bytes;
+  throw new RangeError(`a matrix must be under 4 GiB, got ${rows} × ${columns} in ${type}, which is ${bytes} bytes`);
+}
+
 export async function packMatrix(
   engine: Engine,
   source: StoredMatrix,
@@ -97,10 +105,7 @@ export async function packMatrix(
   const layout = layoutOf(type);
   const records = blocksIn(columns);
   const outputBytes = bytesPerOutput(layout, records);
-  const bytes = BLOCK * blocksIn(rows) * outputBytes;
-  if (bytes > MAX_MATRIX_BYTES) {
-    throw new RangeError(`a matrix must be under 4 GiB, got ${rows} × ${columns} in ${type}, which is ${bytes} bytes`);
-  }
+  const bytes = packedBytes(source, dtype);
 
   const kernel = packKernel(source.type, type === source.type ? undefined : dtype, !!transposeOf);
   const block = memory.allocate(bytes);
