@@ -11,7 +11,7 @@ test('a config may be a proxy, and is copied when the call is made', async () =>
 
 test('an infinite setting is refused, and not taken for an unset one', async () => {
   const loading = loadFFN(fixture('gpt_oss'), { layer: 0, config: { swiglu_limit: Infinity } });
-  await expect(loading).rejects.toThrow(/swiglu_limit must be a positive number, got 'Infinity'/);
+  await expect(loading).rejects.toThrow(/swiglu_limit must be a positive number.*got 'Infinity'/);
 });
 
 test("a layer's number may be given in digits", async () => {
