@@ -1,15 +1,15 @@
-/** Far above what any model has, and low enough that a damaged file is refused before it exhausts time or memory. */
+/** Above what published models have, and low enough that a damaged file is refused before it exhausts time or memory. */
 
 import { CheckpointError } from './error.js';
 
 export const LIMITS = {
   /** As in the safetensors library. */
   'bytes of JSON': 100_000_000,
-  /** Each may cost a hundred bytes of the heap. Gemma 3's tokenizer has two million. */
+  /** Each may cost a hundred bytes of the heap. A tokenizer has one for each token and three for each merge. */
   'JSON values': 2 ** 22,
   'levels of JSON': 128,
   'bytes of header': 2 ** 28,
-  tensors: 2 ** 18,
+  tensors: 2 ** 19,
   settings: 2 ** 12,
   "characters in a tensor's name": 1024,
   'feed-forward layers': 4096,

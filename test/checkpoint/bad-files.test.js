@@ -86,7 +86,7 @@ test.each([
   ['an overlap', withHeader({ a: entry([1], 0, 4), b: entry([1], 0, 4) }, u32(0)), /'b' overlaps/],
   ['a gap', withHeader({ a: entry([1], 4, 8) }, u64(0)), /'a' follows a gap/],
   ['bytes after the end', withHeader({ a: entry([1], 0, 4) }, u64(0)), /4 bytes follow/],
-  ['2⁶⁰ GGUF tensors', ggufStart(2n ** 60n, 0), /the limit is 262144/],
+  ['2⁶⁰ GGUF tensors', ggufStart(2n ** 60n, 0), /the limit is 524288/],
   ['a GGUF key of 2⁶⁰ bytes', ggufStart(0, 1, u64(2n ** 60n)), /cut off or corrupt/],
   ['a GGUF array of 2⁶⁰ strings', ggufStart(0, 1, ggufString('a'), u32(9), u32(8), u64(2n ** 60n)), /cut off/],
   ['a GGUF array of 2⁶⁰ arrays', ggufStart(0, 1, ggufString('a'), u32(9), u32(9), u64(2n ** 60n)), /cut off/],

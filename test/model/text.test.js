@@ -100,6 +100,16 @@ test.each([
   expect(() => model.encode('gate')).toThrow(message);
 });
 
+test('merges may be strings, after the line that heads a merges.txt', async () => {
+  const folder = copyOf(asCheckpoint('llama3'));
+  editJson(join(folder, 'tokenizer.json'), (json) => {
+    const merges = ['#version: 0.2', ...json.model.merges.map((pair) => pair.join(' '))];
+    return { ...json, model: { ...json.model, merges } };
+  });
+  const model = await open(folder);
+  for (const { text, ids } of cases.llama3.texts) expect(model.encode(text)).toEqual(ids);
+});
+
 test('a GGUF vocabulary ends a text at every end token, and at a second start', async () => {
   const tokens = ['a', '<s>', '<|im_end|>', '<|endoftext|>'];
   const fields = {

@@ -13,9 +13,6 @@ const LARGEST_READ = 2 ** 30;
 /** Up to this size, handing a read to another thread costs several times more than the read. */
 const LARGEST_DIRECT_READ = 2 ** 18;
 
-// Importing node:fs would load its streams too, which start-up pays for.
-const { readSync } = createRequire(import.meta.url)('node:fs') as typeof import('node:fs');
-
 /** The result of a file operation, or undefined if its path does not exist. */
 async function ifPresent<T>(path: string, operation: Promise<T>): Promise<T | undefined> {
   try {
@@ -28,6 +25,8 @@ async function ifPresent<T>(path: string, operation: Promise<T>): Promise<T | un
 }
 
 function fileSource(path: string, handle: FileHandle, size: number): ByteSource {
+  // Importing node:fs would load its streams too, which start-up pays for.
+  const { readSync }: typeof import('node:fs') = createRequire(import.meta.url)('node:fs');
   async function readSome(position: number, into: Uint8Array): Promise<number> {
     if (into.length <= LARGEST_DIRECT_READ) return readSync(handle.fd, into, 0, into.length, position);
     return (await handle.read(into, 0, into.length, position)).bytesRead;

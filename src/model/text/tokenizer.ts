@@ -41,6 +41,8 @@ export function claimTokenizerSettings(checkpoint: Checkpoint, settings: Setting
 /** Python's package refuses a merge of unknown tokens. This one would pass over it, and give other ids. */
 function checkMerges({ model }: JsonObject, isToken: (token: string) => boolean): void {
   for (const merge of (model as { merges?: (string | string[])[] }).merges ?? []) {
+    // Some files keep the first line of the merges.txt that they were made from.
+    if (typeof merge === 'string' && merge.startsWith('#version')) continue;
     const parts = typeof merge === 'string' ? merge.split(' ') : merge;
     if (!parts.every(isToken)) throw new Error(`the merge ${quote(merge)} is of tokens that it lacks`);
   }
