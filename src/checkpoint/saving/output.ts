@@ -10,8 +10,6 @@ import { locate } from '../sources/locate.js';
 import type { SavedKind } from './note.js';
 import { statIfPresent, writeWhole } from './whole-file.js';
 
-export { writeWhole };
-
 async function savedKindOf(path: string): Promise<SavedKind | undefined> {
   const { folder, file } = await locate(await realpath(path));
   try {
