@@ -80,11 +80,7 @@ export function createModel(parts: ModelParts): Model {
     const ids = checkPrompt(prompt);
     const most = Math.floor(MOST_LOGITS / vocabularySize);
     if (ids.length > most) throw new RangeError(`logits are given for at most ${most} tokens, got ${ids.length}`);
-    return runner.withSequence(undefined, async (decoder, sequence) => {
-      const all = new Float32Array(ids.length * vocabularySize);
-      for await (const scores of decoder.scores(sequence, ids)) all.set(scores.logits, scores.first * vocabularySize);
-      return all;
-    });
+    return runner.withSequence(undefined, (decoder, sequence) => decoder.allLogits(sequence, ids));
   }
 
   async function perplexity(text: Prompt, options: PerplexityOptions = {}): ReturnType<Model['perplexity']> {

@@ -9,6 +9,7 @@ import { type Block, floatsOf } from '../../cpu/machines/machine.js';
 import { cached, type Pass, runAsync } from '../../cpu/pass.js';
 import { ASYNC, type LaneIndex, SYNC } from '../../cpu/pool/board.js';
 import type { Place, Program } from '../../cpu/pool/program.js';
+import { unwrittenFloats } from '../../cpu/stash.js';
 import { PAGE_POSITIONS, slotOf } from '../kernels/cache.js';
 import { TOTAL_BLOCK } from '../kernels/softmax.js';
 import type { Distribution } from '../sampling.js';
@@ -154,18 +155,12 @@ export class Decoder {
     return { logits: all.subarray(0, size), peak: all[size], blockTotals };
   }
 
-  /** Adds tokens to a sequence, and gives the logits after each from number `from` on. */
-  async *scores(sequence: Sequence, ids: Uint32Array, from = 0): AsyncGenerator<Scores> {
+  /** The logits after each token. */
+  async allLogits(sequence: Sequence, ids: Uint32Array): Promise<Float32Array> {
     const { vocabularySize } = this.model.shape;
-    floatsOf(this.settings, 1)[0] = 1;
-    for await (const { first, count, row: wanted } of this.batches(sequence, ids, from)) {
-      for (let row = wanted; row < count; row += this.logitRows) {
-        const rows = Math.min(this.logitRows, count - row);
-        await this.run(this.unembed(rows), row);
-        const all = floatsOf(this.logits, rows * (vocabularySize + 2));
-        yield { first: first + row, logits: all.subarray(0, -2 * rows), totals: all.subarray(-2 * rows) };
-      }
-    }
+    const all = unwrittenFloats(this.engine.machine, ids.length * vocabularySize);
+    for await (const { first, logits } of this.scores(sequence, ids)) all.set(logits, first * vocabularySize);
+    return all;
   }
 
   /** −ln p of each token after number `from`, given those before it. */
@@ -189,6 +184,20 @@ export class Decoder {
   free(): void {
     for (const block of [this.state.block, this.logits, this.settings, ...this.sparePages.splice(0)]) block.free();
     this.set.free();
+  }
+
+  /** Adds tokens to a sequence, and gives the logits after each from number `from` on. */
+  private async *scores(sequence: Sequence, ids: Uint32Array, from = 0): AsyncGenerator<Scores> {
+    const { vocabularySize } = this.model.shape;
+    floatsOf(this.settings, 1)[0] = 1;
+    for await (const { first, count, row: wanted } of this.batches(sequence, ids, from)) {
+      for (let row = wanted; row < count; row += this.logitRows) {
+        const rows = Math.min(this.logitRows, count - row);
+        await this.run(this.unembed(rows), row);
+        const all = floatsOf(this.logits, rows * (vocabularySize + 2));
+        yield { first: first + row, logits: all.subarray(0, -2 * rows), totals: all.subarray(-2 * rows) };
+      }
+    }
   }
 
   private admit(sequence: Sequence, ids: Uint32Array): void {
