@@ -45,7 +45,7 @@ function deal(both: Uint8Array, piece: number, targets: readonly Uint8Array[]): 
 
 /**
  * Two matrices of this shape, whose bytes alternate in pieces. The first to read a band sets the other's part aside,
- * so that nothing is fetched or decoded twice.
+ * so that nothing is fetched or decoded twice, provided that both are read in the same bands.
  */
 function dealtHalves(matrix: StoredMatrix, rows: number, columns: number, piece: number): StoredMatrix[] {
   const rowsPerRow = matrix.rows / rows;

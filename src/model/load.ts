@@ -21,6 +21,8 @@ async function readModel(checkpoint: Checkpoint, options: ModelOptions): Promise
   const cpu = new CpuLayer(options);
   if (options.tokenizer !== false) claimTokenizerSettings(checkpoint, settings);
   const { tensors, load, ...facts } = await planDecoder(checkpoint, settings);
+  const storedBytes = tensors.reduce((sum, { start, end }) => sum + end - start, 0);
+  if (!options.dtype) cpu.set.engine.machine.checkRoom?.(storedBytes);
   // Workers start while the weights are read, and so are there for the first prompt.
   const started = cpu.set.engine.pool.ready(cpu.threads - 1);
   const tokenizer = options.tokenizer === false ? undefined : await readTokenizer(checkpoint, settings);
