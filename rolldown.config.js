@@ -35,8 +35,8 @@ const forNode = (input, output) => ({
   external: Object.keys({ ...dependencies, ...peerDependencies }),
   output: {
     dir: 'dist/bundle',
-    // Functions keep their names, for stack traces.
-    minify: { mangle: { toplevel: false }, compress: true },
+    // Functions keep their names, for stack traces. Lines stay short, since Node prints that of an uncaught error.
+    minify: { mangle: { toplevel: false }, compress: true, codegen: { removeWhitespace: false } },
     comments: false,
     ...output,
   },
