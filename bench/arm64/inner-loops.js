@@ -7,7 +7,8 @@ import { range } from '../../dist/compiler/builder.js';
 import { arm64Targets } from '../../dist/compiler/targets/arm64/index.js';
 import { activationFormat } from '../../dist/cpu/kernels/activations.js';
 import { outerKernel } from '../../dist/cpu/kernels/outer.js';
-import { productKernel, tileTokens } from '../../dist/cpu/kernels/product.js';
+import { productKernel } from '../../dist/cpu/kernels/product.js';
+import { tileTokens } from '../../dist/cpu/kernels/tiling.js';
 import { layoutOf } from '../../dist/cpu/layout.js';
 import { compile } from '../../test/support/kernels.js';
 

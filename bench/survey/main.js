@@ -11,9 +11,9 @@ const { values, positionals } = parseArgs({
 const { backend } = values;
 const wanted = new RegExp(positionals[0] ?? '');
 
-const WARM_UP_MS = 30;
-const SAMPLE_MS = 3;
-const SAMPLES = 5;
+const WARM_UP_MS = 150;
+const SAMPLE_MS = 5;
+const SAMPLES = 9;
 
 /** The mean milliseconds of as many calls as fill this time. */
 async function mean(call, milliseconds) {

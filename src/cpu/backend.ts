@@ -3,6 +3,7 @@
 import type { DenseBackend, LayerBackend, MixtureBackend, TokenFunction } from '../backend.js';
 import { mapProjections, type StoredDense, type StoredMixture } from '../formats/stored.js';
 import type { TypeName } from '../formats/types.js';
+import { unwrittenFloats } from './arrays.js';
 import { FeedForward } from './block.js';
 import { densePass, hiddenPass } from './dense.js';
 import { usableCores } from './host.js';
@@ -12,7 +13,6 @@ import { logitsPass, mixturePass, packMixture } from './mixture.js';
 import { type Pass, tokenFunction } from './pass.js';
 import { MAX_THREADS } from './pool/presence.js';
 import { type CpuBackend, selectEngine } from './select.js';
-import { unwrittenFloats } from './stash.js';
 import { Trainer } from './tape.js';
 
 export interface BackendOptions extends Precision {

@@ -4,7 +4,7 @@ import { at, type Builder, range } from '../compiler/builder.js';
 import type { Vector } from '../compiler/ir.js';
 import { type BackendOptions, threadCount } from './backend.js';
 import type { Engine } from './engine.js';
-import { share } from './host.js';
+import { letEventsRun } from './host.js';
 import type { Compute } from './kernels/activations.js';
 import { eachInTask, type Kernel } from './kernels/kernel.js';
 import { type Block, roundUp } from './machines/machine.js';
@@ -43,7 +43,7 @@ async function time(
     engine.pool.runSync(program);
     if (before > start + WARM_UP_MS) times.push(performance.now() - before);
   }
-  await share();
+  await letEventsRun();
   return times.sort((a, b) => a - b)[times.length >> 1] / 1000;
 }
 

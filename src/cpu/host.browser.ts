@@ -2,7 +2,7 @@ import type * as Node from './host.js';
 import { takingTurns } from './turns.js';
 
 // A timer would be held back by 4 ms, or in a hidden tab by a second.
-export const share: typeof Node.share = takingTurns(
+export const letEventsRun: typeof Node.letEventsRun = takingTurns(
   () =>
     new Promise<void>((resolve) => {
       const { port1, port2 } = new MessageChannel();

@@ -11,7 +11,7 @@ import { takingTurns } from './turns.js';
 export const threads = (): typeof Threads => createRequire(import.meta.url)('node:worker_threads');
 
 /** Lets the event loop run, if it has not been let for a while. Long work on the calling thread calls this often. */
-export const share = takingTurns(setImmediate);
+export const letEventsRun = takingTurns(setImmediate);
 
 /** The most that a view of bytes holds in Node 20. */
 const MOST_BUFFER_BYTES = 2 ** 32;

@@ -2,9 +2,9 @@
 
 import { type FloatType, INFINITIES } from '../formats/narrow.js';
 import type { StoredMatrix } from '../formats/stored.js';
-import { rowBytes, type TypeName } from '../formats/types.js';
+import { rowBytes, type TypeName, weightTypes } from '../formats/types.js';
 import type { Engine } from './engine.js';
-import { share } from './host.js';
+import { letEventsRun } from './host.js';
 import type { ConvertibleType } from './kernels/convert.js';
 import { PACK_OVERREAD, packKernel } from './kernels/pack.js';
 import { unpackKernel } from './kernels/unpack.js';
@@ -78,7 +78,7 @@ function eachBand(
       for (const result of await Promise.allSettled([read(first + band), give(first)])) {
         if (result.status === 'rejected') throw result.reason;
       }
-      await share();
+      await letEventsRun();
     }
   }
   return withStage(machine, band * padded, (even) =>
@@ -86,8 +86,12 @@ function eachBand(
   );
 }
 
-/** Throws if that is too many. */
+/** Throws if the matrix cannot be held. */
 export function packedBytes({ rows, columns, type: stored }: StoredMatrix, dtype?: ConvertibleType): number {
+  const { blockSize } = weightTypes[stored];
+  // Packing takes whole blocks, and would otherwise write past the matrix.
+  if (blockSize > BLOCK && columns % blockSize)
+    throw new RangeError(`a ${stored} matrix must have a multiple of ${blockSize} columns, got ${columns}`);
   const type = dtype ?? stored;
   const bytes = BLOCK * blocksIn(rows) * bytesPerOutput(layoutOf(type), blocksIn(columns));
   if (bytes <= MAX_MATRIX_BYTES) return bytes;
@@ -147,7 +151,7 @@ export function widenedMatrix(engine: Engine, matrix: PackedMatrix, check: () =>
           bytes.copyWithin(row * stored, row * padded, row * padded + stored);
         }
         into.set(bytes.subarray(0, rows * stored), first * stored);
-        await share();
+        await letEventsRun();
       }
       return true;
     });

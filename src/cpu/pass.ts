@@ -2,7 +2,7 @@
 
 import type { TokenFunction } from '../backend.js';
 import type { Engine } from './engine.js';
-import { share } from './host.js';
+import { letEventsRun } from './host.js';
 import { ASYNC, SYNC } from './pool/board.js';
 import type { Lane } from './pool/lane.js';
 import type { Program } from './pool/program.js';
@@ -86,7 +86,7 @@ export async function runAsync(
   out: Float32Array,
   check: () => void,
 ): Promise<void> {
-  await share();
+  await letEventsRun();
   check();
   if (tokens === 0 || pass.nanoseconds(tokens) < INLINE_NANOSECONDS) return runSync(engine, pass, tokens, x, out);
   const { pool } = engine;
@@ -106,7 +106,7 @@ export async function runAsync(
 
 /** Runs a program that needs no array of the caller's, off the event loop if it is long. */
 export async function runProgram({ pool }: Engine, program: Program): Promise<void> {
-  await share();
+  await letEventsRun();
   if (program.nanoseconds < INLINE_NANOSECONDS) pool.runSync(program);
   else await pool.takeTurn(() => pool.runAsync(program, 0, 0));
 }

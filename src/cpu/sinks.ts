@@ -1,8 +1,8 @@
 /** Where a backward pass puts the weights' gradients: in arrays for the caller, or with an optimiser. */
 
 import { mapProjections, type Projections } from '../formats/stored.js';
+import { type Loan, lend } from './arrays.js';
 import type { Block, Machine } from './machines/machine.js';
-import { type Loan, lend } from './stash.js';
 import type { GradientPlaces } from './tape.js';
 
 /** A pass opens its sink, commits if it ends well, and closes it either way. */

@@ -3,6 +3,7 @@
 import type { TokenFunction } from '../backend.js';
 import { FLOAT_TYPES, type FloatType } from '../formats/narrow.js';
 import { mapProjections, type Projections, partsOf } from '../formats/stored.js';
+import { lend, unwrittenFloats } from './arrays.js';
 import { backwardStages, recomputeHiddenStep, recomputeSteps } from './backward.js';
 import type { FeedForward, Kept } from './block.js';
 import { type Ending, outputEpilogue, rowStep, stageBlock } from './dense.js';
@@ -14,7 +15,7 @@ import { cached, type Pass, tokenFunction } from './pass.js';
 import { type Bound, Planner, rowsAt } from './planner.js';
 import type { Lane } from './pool/lane.js';
 import { type Place, type Program, within } from './pool/program.js';
-import { createStash, lend, type Stash, unwrittenFloats } from './stash.js';
+import { createStash, type Stash } from './stash.js';
 
 /** The addresses of a layer's gradients. */
 export interface GradientPlaces {

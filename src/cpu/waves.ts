@@ -2,7 +2,7 @@
 
 import type { Engine } from './engine.js';
 import { MAX_TASK_TOKENS } from './kernels/kernel.js';
-import { tileTokens } from './kernels/product.js';
+import { tileTokens } from './kernels/tiling.js';
 import type { Linear } from './linear.js';
 import type { Planner } from './planner.js';
 import type { Step } from './pool/program.js';

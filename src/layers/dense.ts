@@ -1,12 +1,12 @@
 import type { DenseBackend } from '../backend.js';
 import type { Trainer } from '../cpu/tape.js';
 import type { DenseSettings } from '../formats/stored.js';
+import { readWeights } from './arrays.js';
 import { checkOut, describe } from './check.js';
 import { Layer, type Shape } from './layer.js';
 import { CallQueue } from './queue.js';
 import type { FFN, Gradients, OwnFloats, Vjp, VjpOptions, Weights } from './types.js';
 import { checkVjpOptions, Recording, Training } from './vjp.js';
-import { readWeights } from './weights.js';
 
 /** What saving and training need of a layer, and users do not see. */
 export interface DenseInternals {

@@ -1,7 +1,7 @@
+import { unwrittenFloats } from '../cpu/arrays.js';
 import { threadCount } from '../cpu/backend.js';
 import { applyGate } from '../cpu/gate.js';
 import { selectEngine } from '../cpu/select.js';
-import { unwrittenFloats } from '../cpu/stash.js';
 import { checkFloats, checkKeys, checkOut, lengthOf } from './check.js';
 import { checkRunOptions, GATE_KEYS, type GateOptions, type RunOptions, resolveGate } from './options.js';
 

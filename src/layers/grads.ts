@@ -2,9 +2,9 @@
 
 import type { Trainer } from '../cpu/tape.js';
 import { mapProjections, type Projections, partsOf } from '../formats/stored.js';
+import type { LinearArrays } from './arrays.js';
 import { checkFloats, checkKeys, checkTensor, describe, overlap } from './check.js';
 import type { Weights } from './types.js';
-import type { LinearArrays } from './weights.js';
 
 export type GradientArrays = Projections<LinearArrays>;
 

@@ -1,5 +1,5 @@
 import type { MixtureBackend } from '../backend.js';
-import { share } from '../cpu/host.js';
+import { letEventsRun } from '../cpu/host.js';
 import { Router, type Routes, type Routing } from '../math/routing.js';
 import { checkFloats } from './check.js';
 import { Layer, type Shape } from './layer.js';
@@ -36,7 +36,7 @@ export class MixtureLayer extends Layer<MixtureBackend> implements MoE {
           routes.experts.set(this.#router.experts, (first + token) * topK);
           routes.weights.set(this.#router.weights, (first + token) * topK);
         }
-        await share();
+        await letEventsRun();
       }
     });
     return routes;

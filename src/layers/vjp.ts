@@ -3,11 +3,11 @@
 import type { Check } from '../backend.js';
 import { type Accumulator, type GradientSink, RowSink } from '../cpu/sinks.js';
 import type { Tape, Trainer } from '../cpu/tape.js';
+import { asWeights } from './arrays.js';
 import { checkBoolean, checkFloats, checkKept, checkKeys, checkOut, describe } from './check.js';
 import { checkGradientArrays, type GradientArrays, givenGradientArrays, newGradientArrays } from './grads.js';
 import type { CallQueue } from './queue.js';
 import type { BackwardOptions, Gradients, Vjp, VjpOptions } from './types.js';
-import { asWeights } from './weights.js';
 
 /** What a layer's recorded passes and its optimisers share. */
 export class Training {

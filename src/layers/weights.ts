@@ -1,18 +1,11 @@
 /** Turns the caller's arrays, or a seed, into descriptions of stored weights. */
 
 import { SPLITS } from '../formats/origin.js';
-import {
-  type Part,
-  type Projections,
-  partsOf,
-  type StoredLinear,
-  type StoredMatrix,
-  type StoredProjections,
-} from '../formats/stored.js';
+import type { StoredLinear, StoredMatrix, StoredProjections } from '../formats/stored.js';
 import { splitFused, transposed } from '../formats/views.js';
 import { checkChoice, checkFloats, checkKeys, checkTensor, describe, required } from './check.js';
 import { fillUniform, subSeed } from './random.js';
-import type { FusedWeights, OwnFloats, Tensor, Weights } from './types.js';
+import type { FusedWeights, Tensor, Weights } from './types.js';
 
 export const LAYOUTS = ['out-in', 'in-out'] as const;
 export type MatrixLayout = (typeof LAYOUTS)[number];
@@ -73,42 +66,6 @@ export function givenProjections(
   if (gateUp.weight.rows % 2)
     throw new RangeError(`${name}.gateUp must have an even number of outputs, got ${gateUp.weight.rows}`);
   return { ...splitFused(gateUp, weights.split), down: linear('down') };
-}
-
-export interface LinearArrays {
-  readonly weight: Float32Array;
-  readonly dims: number[];
-  readonly bias?: Float32Array;
-}
-
-/** In the shape that users see. */
-export function asWeights(arrays: Projections<LinearArrays>): Weights {
-  const weights: Partial<Weights> = {};
-  for (const [part, { weight, dims, bias }] of partsOf(arrays)) {
-    weights[part] = { data: weight, dims };
-    if (bias) weights[`${part}Bias`] = bias;
-  }
-  return weights as Weights;
-}
-
-/** The other way: reads float32 matrices whole. */
-export async function readWeights(
-  stored: StoredProjections,
-  newArray = (count: number): OwnFloats => new Float32Array(count),
-): Promise<Weights<OwnFloats>> {
-  const arrays: Partial<Record<Part, LinearArrays>> = {};
-  for (const [part, { weight, bias }] of partsOf(stored)) {
-    const { rows, columns } = weight;
-    const data = newArray(rows * columns);
-    // A quantised matrix can widen to more bytes than one view holds.
-    const band = 32 * Math.ceil(2 ** 22 / columns);
-    for (let first = 0; first < rows; first += band) {
-      const count = Math.min(band, rows - first);
-      await weight.read(first, count, new Uint8Array(data.buffer, 4 * first * columns, 4 * count * columns));
-    }
-    arrays[part] = { weight: data, dims: [rows, columns], bias };
-  }
-  return asWeights(arrays as Projections<LinearArrays>) as Weights<OwnFloats>;
 }
 
 /** As PyTorch's nn.Linear starts: weights and biases uniform within ±1/√inputs. */

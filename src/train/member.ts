@@ -12,10 +12,11 @@ import {
   type StoredLinear,
   type StoredProjections,
 } from '../formats/stored.js';
+import { readWeights } from '../layers/arrays.js';
 import { checkInteger, checkKeys, required } from '../layers/check.js';
 import type { Weights } from '../layers/types.js';
 import type { Training } from '../layers/vjp.js';
-import { givenProjections, readWeights } from '../layers/weights.js';
+import { givenProjections } from '../layers/weights.js';
 import type { LayerState } from './types.js';
 
 interface CheckedState {

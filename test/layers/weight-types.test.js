@@ -226,3 +226,10 @@ test('the simulated peers have the errors that the real ones have on random data
   expect(errorOf(pytorchBf16)).toBeCloseTo(5e-3, 2);
   expect(errorOf(ggmlInt8(() => 32))).toBeCloseTo(1e-2, 2);
 });
+
+onEveryIsa('a matrix that ends within a large block is refused', async (target) => {
+  const stored = randomStoredBlock(['q4_k'], 256, 256);
+  const down = { weight: { ...stored.down.weight, columns: 224 } };
+  const [gate, up] = [stored.gate, stored.up].map(({ weight }) => ({ weight: { ...weight, rows: 224 } }));
+  await expect(target.buildLayer({ ...stored, gate, up, down })).rejects.toThrow(/multiple of 256 columns, got 224/);
+});

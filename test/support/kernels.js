@@ -8,7 +8,8 @@ import { frameOf } from '../../dist/cpu/kernels/kernel.js';
 import { mapKernel } from '../../dist/cpu/kernels/map.js';
 import { normalizeKernel } from '../../dist/cpu/kernels/normalize.js';
 import { packKernel } from '../../dist/cpu/kernels/pack.js';
-import { productKernel, tileTokens } from '../../dist/cpu/kernels/product.js';
+import { productKernel } from '../../dist/cpu/kernels/product.js';
+import { tileTokens } from '../../dist/cpu/kernels/tiling.js';
 import { transposeLanes } from '../../dist/cpu/kernels/transpose.js';
 import { layoutOf } from '../../dist/cpu/layout.js';
 

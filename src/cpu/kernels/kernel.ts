@@ -1,6 +1,9 @@
 import { at, type Builder } from '../../compiler/builder.js';
 import type { Int } from '../../compiler/ir.js';
 
+/** Of the processor's caches. */
+export const LINE_BYTES = 64;
+
 /** Each argument has a slot this wide, whatever the size of a pointer. */
 const SLOT_BYTES = 8;
 

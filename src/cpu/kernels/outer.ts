@@ -6,9 +6,8 @@
 import { at, type Builder, range } from '../../compiler/builder.js';
 import type { Int, Vector } from '../../compiler/ir.js';
 import { BLOCK, PANEL_VECTORS } from '../layout.js';
-import { eachInTask, type Frame, type Kernel } from './kernel.js';
+import { eachInTask, type Frame, type Kernel, LINE_BYTES } from './kernel.js';
 import { panelWidth } from './panel.js';
-import { LINE_BYTES } from './product.js';
 import { SUM_ROW_BYTES } from './tile.js';
 
 /** Unused, after each block. With 2ⁿ tokens, a token's blocks would otherwise all fall in one set of the cache. */

@@ -5,7 +5,7 @@ import type { Capabilities, Int } from '../../compiler/ir.js';
 import { BLOCK, bytesPerOutput, flatLayout, type Layout, layoutOf } from '../layout.js';
 import type { ActivationFormat } from './activations.js';
 import { rewriteRecords } from './convert.js';
-import { eachInTask, type Frame, type Kernel, SCRATCH } from './kernel.js';
+import { eachInTask, type Frame, type Kernel, LINE_BYTES, SCRATCH } from './kernel.js';
 import { panelWidth } from './panel.js';
 import { multiplyTile, SUM_ROW_BYTES, type Tile, tallestTile } from './tile.js';
 
@@ -20,8 +20,6 @@ export interface Product {
   readonly manyTiles: boolean;
 }
 
-export const LINE_BYTES = 64;
-
 /** Far enough to cover the wait for memory, and near enough that every stream's lines stay in the first cache. */
 const STREAM_PREFETCH_BYTES = 4096;
 
@@ -32,7 +30,7 @@ const STREAM_PREFETCH_BYTES = 4096;
 export const sliceRecords = ({ compute }: ActivationFormat): number => (compute === 'f32' ? 8 : 16);
 
 /** What many tiles read. Where weights take work to decode, a slice is first unpacked, once for all of them. */
-function sharedLayout(target: Capabilities, layout: Layout, { compute }: ActivationFormat): Layout {
+export function sharedLayout(target: Capabilities, layout: Layout, { compute }: ActivationFormat): Layout {
   if (compute === 'int8') return layout.element.bits(0)[0][1] === 8 ? layout : flatLayout(layout);
   // A bfloat16 is widened by one shift or mask, which costs less than a trip through memory if we allot the registers.
   return layout.element.encoding === 'bf16' && !target.reschedules ? layout : layoutOf('f32');
@@ -204,34 +202,4 @@ export function productKernel(product: Product): Kernel<(typeof PRODUCT_NAMES)[n
       else streamOnce(k, frame, product);
     },
   };
-}
-
-/**
- * An integer tile ends each group with a burst of scaling, which the next group's products overlap only if it is
- * short. Six tokens reach 78% of the peak, where twelve reach 65%.
- */
-const BEST_INTEGER_HEIGHT = 6;
-
-export interface Tiling {
-  readonly height: number;
-  readonly tiles: number;
-}
-
-/** Cuts tokens into tiles of one height, so that one kernel serves them all. The last may have idle rows. */
-export function tileTokens(
-  target: Capabilities,
-  users: readonly Pick<Product, 'layout' | 'format'>[],
-  tokens: number,
-): Tiling {
-  if (users.every(({ layout, format }) => tokens <= tallestTile(target, layout, format, 1)))
-    return { height: tokens, tiles: 1 };
-  const tallest = Math.min(
-    users.some(({ format }) => format.corrections) ? BEST_INTEGER_HEIGHT : Infinity,
-    ...users.map(({ layout, format }) => tallestTile(target, sharedLayout(target, layout, format), format, 1)),
-  );
-  // Each tile loads the weights again, for about a quarter of a row. Under four rows, it waits on its own results.
-  const cost = ({ height, tiles }: Tiling): number => tiles * (Math.max(4, height) + 0.25);
-  return range(tallest)
-    .map((i) => ({ height: i + 1, tiles: Math.max(2, Math.ceil(tokens / (i + 1))) }))
-    .reduce((best, tiling) => (cost(tiling) <= cost(best) ? tiling : best));
 }

@@ -1,4 +1,4 @@
-import { share } from '../host.js';
+import { letEventsRun } from '../host.js';
 import { SCRATCH } from '../kernels/kernel.js';
 import type { Block, Machine } from '../machines/machine.js';
 import { ASYNC, Board, createBoardMemory, type LaneIndex, SYNC } from './board.js';
@@ -132,7 +132,7 @@ export class Pool {
       board.start(ASYNC);
       await board.ended();
     } else {
-      await board.runWithPauses(share);
+      await board.runWithPauses(letEventsRun);
     }
     first?.thread.keepAlive(false);
     this.check(ASYNC);

@@ -1,15 +1,15 @@
 /** Runs a packed decoder on sequences of token ids. Arguments arrive checked, and calls come one at a time. */
 
 import type { Check } from '../../backend.js';
+import { unwrittenFloats } from '../../cpu/arrays.js';
 import { FeedForward } from '../../cpu/block.js';
 import type { Engine } from '../../cpu/engine.js';
-import { share } from '../../cpu/host.js';
+import { letEventsRun } from '../../cpu/host.js';
 import { formOf, type LinearSet } from '../../cpu/linear.js';
 import { type Block, floatsOf } from '../../cpu/machines/machine.js';
 import { cached, type Pass, runAsync } from '../../cpu/pass.js';
 import { ASYNC, type LaneIndex, SYNC } from '../../cpu/pool/board.js';
 import type { Place, Program } from '../../cpu/pool/program.js';
-import { unwrittenFloats } from '../../cpu/stash.js';
 import { PAGE_POSITIONS, slotOf } from '../kernels/cache.js';
 import { TOTAL_BLOCK } from '../kernels/softmax.js';
 import type { Distribution } from '../sampling.js';
@@ -254,7 +254,7 @@ export class Decoder {
     const attach = (lane: LaneIndex): void => {
       for (let i = 0; i < attached.length; i++) pool.lanes[lane].attached[i] = attached[i];
     };
-    await share();
+    await letEventsRun();
     this.check();
     if (program.nanoseconds < LONGEST_INLINE_NANOSECONDS) {
       attach(SYNC);

@@ -6,8 +6,7 @@
 
 import { at, type Builder, bits, range } from '../../compiler/builder.js';
 import type { Capabilities, Int, Vector } from '../../compiler/ir.js';
-import { eachInTask, type Frame, type Kernel } from '../../cpu/kernels/kernel.js';
-import { LINE_BYTES } from '../../cpu/kernels/product.js';
+import { eachInTask, type Frame, type Kernel, LINE_BYTES } from '../../cpu/kernels/kernel.js';
 import { eachPiece, remainder, rowAt } from '../../cpu/kernels/rows.js';
 import { decay } from '../../math/functions.js';
 import {

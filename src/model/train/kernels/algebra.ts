@@ -5,7 +5,7 @@
 
 import { at, type Builder, range } from '../../../compiler/builder.js';
 import type { Address, Int, Vector } from '../../../compiler/ir.js';
-import { LINE_BYTES } from '../../../cpu/kernels/product.js';
+import { LINE_BYTES } from '../../../cpu/kernels/kernel.js';
 import { transposeLanes } from '../../../cpu/kernels/transpose.js';
 import { type Matrix, type Region, reshape, rowsOf, transposed } from '../matrix.js';
 
