@@ -5,10 +5,12 @@ import { floatsOf, type Machine } from './machines/machine.js';
 
 /** Up to here, clearing an array costs less than asking for one that is not cleared. */
 const MOST_CLEARED_FLOATS = 4096;
+/** Uncleared memory comes as bytes, and Node 20 has at most 2³² of those in an array. */
+const MOST_UNCLEARED_FLOATS = 2 ** 30;
 
 /** Its first contents are unknown. All of it must be written before a caller sees it. */
 export function unwrittenFloats(machine: Machine, count: number): Float32Array {
-  if (count <= MOST_CLEARED_FLOATS) return new Float32Array(count);
+  if (count <= MOST_CLEARED_FLOATS || count > MOST_UNCLEARED_FLOATS) return new Float32Array(count);
   const values = new Float32Array(untouchedBuffer(4 * count));
   machine.willFill?.(values);
   return values;

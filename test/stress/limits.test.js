@@ -2,9 +2,10 @@
 
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
+import { unwrittenFloats } from '../../dist/cpu/arrays.js';
 import { Heap } from '../../dist/cpu/machines/heap.js';
+import { selectEngine } from '../../dist/cpu/select.js';
 import { MAX_EXPERTS, MAX_WIDTH } from '../../dist/formats/limits.js';
-import { createFFN } from '../../dist/index.js';
 import { buildLayer } from '../../dist/layers/build.js';
 import { expectAccurate, forwardCheck } from '../support/compare.js';
 import { randomMatrix, randomValues, randomWeights } from '../support/random.js';
@@ -55,9 +56,8 @@ test.each([
   await expect(buildLayer(storedBlock(undefined, up, down), options)).rejects.toThrow(message);
 });
 
-test('a result of over 4 GiB is refused', async () => {
-  const layer = await createFFN({ dModel: 1, dHidden: 2 ** 14 });
-  await expect(layer.hidden(new Float32Array(2 ** 16 + 1))).rejects.toThrow(/one array holds at most 4 GiB/);
+test('a result may take over 4 GiB', () => {
+  expect(unwrittenFloats(selectEngine().engine.machine, 2 ** 30 + 1).length).toBe(2 ** 30 + 1);
 });
 
 test("WebAssembly's heap gives out no byte twice, and is whole again once all is given back", () => {
