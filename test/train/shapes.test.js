@@ -13,9 +13,9 @@ function spoilMemory(backend) {
   const { machine, pool } = selectEngine(backend).engine;
   const [{ allocate }, { allocUnsafeSlow }] = [machine, Buffer];
   vi.spyOn(Buffer, 'allocUnsafeSlow').mockImplementation((size) => allocUnsafeSlow(size).fill(0xff));
-  vi.spyOn(machine, 'allocate').mockImplementation((size) => {
-    const block = allocate(size);
-    block.bytes.fill(0xff);
+  vi.spyOn(machine, 'allocate').mockImplementation((size, cleared) => {
+    const block = allocate(size, cleared);
+    if (!cleared) block.bytes.fill(0xff);
     return block;
   });
   onTestFinished(() => vi.restoreAllMocks());
