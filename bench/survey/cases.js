@@ -110,12 +110,13 @@ function mixture(method, count, topK, dModel, dHidden, tokens, options = {}) {
   };
 }
 
-function gateAlone(fn, length) {
+function gateAlone(fn, length, withOut) {
   return {
-    name: `${fn.name} ${length} values`,
+    name: `${fn.name} ${length} values${withOut ? ' with out' : ''}`,
     open(backend) {
       const operands = Array.from({ length: fn === gate ? 2 : 3 }, () => random(length));
-      return { call: () => fn(...operands, { backend }), bytes: 4 * length * (2 * operands.length - 1) };
+      const options = withOut ? { backend, out: new Float32Array(length) } : { backend };
+      return { call: () => fn(...operands, options), bytes: 4 * length * (2 * operands.length - 1) };
     },
   };
 }
@@ -167,7 +168,11 @@ export const cases = [
     mixture('forward', 256, 8, 320, 96, tokens),
     mixture('route', 256, 8, 320, 32, tokens),
   ]),
-  each([8, 1000, 50_000, 5_000_000], (length) => [gateAlone(gate, length), gateAlone(gateBackward, length)]),
+  each([8, 1000, 50_000, 5_000_000], (length) => [
+    gateAlone(gate, length, true),
+    gateAlone(gate, length),
+    gateAlone(gateBackward, length),
+  ]),
   creation('a seed', 8, 21),
   creation('a seed', 928, 2464),
   each([{}, { layout: 'in-out' }, { dtype: 'q4_0' }], (options) => creation('arrays', 928, 2464, options)),

@@ -31,8 +31,9 @@ async function mean(call, milliseconds) {
 
 const ceilings = new Map();
 
+/** The best of a few readings, since a shared machine only ever reads low. */
 async function ceiling(key, measure) {
-  if (!ceilings.has(key)) ceilings.set(key, await measure());
+  if (!ceilings.has(key)) ceilings.set(key, Math.max(await measure(), await measure(), await measure()));
   return ceilings.get(key);
 }
 
