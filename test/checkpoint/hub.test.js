@@ -5,7 +5,7 @@ import { join } from 'node:path';
 import { beforeEach, describe, expect, test, vi } from 'vitest';
 import { loadFFN } from '../../dist/index.js';
 import { asCheckpoint, expectLogitsOf, open } from '../model/fixtures.js';
-import { expectRefusal, expectSameAs, fixture, folderWith } from './files.js';
+import { editJson, expectRefusal, expectSameAs, fixture, folderWith } from './files.js';
 import { isolateFromHub, serve } from './server.js';
 
 const COMMIT = '0123456789'.repeat(4);
@@ -39,7 +39,10 @@ describe.each([
   test('is asked for with its revision escaped', async () => {
     const hub = await serveHub(fixture('gemma'), { under: `/owner/name/resolve/${revision}/` });
     await expectSameAs('gemma', source);
-    expect(hub.requests[0].url).toBe(`/owner/name/resolve/${encodeURIComponent(revision)}/model.safetensors`);
+    expect(hub.requests.slice(0, 2).map(({ url }) => url)).toEqual([
+      `/api/models/owner/name/revision/${encodeURIComponent(revision)}`,
+      `/owner/name/resolve/${encodeURIComponent(revision)}/model.safetensors`,
+    ]);
   });
 
   test('is found in the cache', async () => {
@@ -57,6 +60,20 @@ test.each(['hf:name', 'hf://datasets/owner/name', 'hf:owner/name@..%2F..', 'hf:o
     expect(hub.requests).toEqual([]);
   },
 );
+
+test('a push during a load does not mix the files of two commits', async () => {
+  const commits = folderWith();
+  cpSync(fixture('gemma'), join(commits, COMMIT), { recursive: true });
+  cpSync(fixture('gemma'), join(commits, 'main'), { recursive: true });
+  function intercept({ url }, response) {
+    if (url.startsWith('/api/')) return response.end(JSON.stringify({ sha: COMMIT }));
+    if (url.endsWith('/model.safetensors')) {
+      editJson(join(commits, 'main', 'config.json'), (config) => ({ ...config, hidden_activation: 'relu' }));
+    }
+  }
+  await serveHub(commits, { under: '/owner/name/resolve/', intercept });
+  await expectSameAs('gemma', 'hf:owner/name');
+});
 
 test('a folder of a repository is read from the Hub or the cache', async () => {
   const siblings = ['gemma.gguf', 'llama-split/llama-00001-of-00003.gguf'].map((rfilename) => ({ rfilename }));

@@ -12,11 +12,22 @@ import { decodePart, encodePath, remoteFolder } from './remote.js';
 const HUB_NAME =
   /^hf:(?:\/\/(?:models\/)?)?(\w[\w.-]*\/\w[\w.-]*)(?:@(refs\/pr\/\d+|refs\/convert\/[\w.-]+|[^/]+))?(?:\/(.*))?$/;
 
+const descriptionUrl = (repository: string, revision: string): URL =>
+  new URL(`api/models/${repository}/revision/${encodeURIComponent(revision)}`, hubEndpoint());
+
+/** A branch may move during a load, and files of two commits would make a wrong model. */
+async function pinned(repository: string, revision: string, signal?: AbortSignal): Promise<string> {
+  const reply = await request(descriptionUrl(repository, revision), {}, signal);
+  // A mirror may serve files alone. Any other refusal comes again, with the first file.
+  if (reply.status !== 200) return revision;
+  const { sha } = parseJson(`the description of hf:${repository}`, reply.body);
+  return typeof sha === 'string' ? sha : revision;
+}
+
 /** `under` is a folder of the repository with its last slash, or empty. */
 function hubFolder(repository: string, revision: string, under: string, signal?: AbortSignal): Folder {
-  const at = encodeURIComponent(revision);
   async function list(): Promise<string[]> {
-    const url = new URL(`api/models/${repository}/revision/${at}`, hubEndpoint());
+    const url = descriptionUrl(repository, revision);
     const reply = await request(url, {}, signal);
     if (reply.status !== 200) throw refusal(url, reply);
     const { siblings } = parseJson(`the file list of hf:${repository}`, reply.body);
@@ -25,7 +36,7 @@ function hubFolder(repository: string, revision: string, under: string, signal?:
       typeof path === 'string' && path.startsWith(under) ? path.slice(under.length) : [],
     );
   }
-  const base = new URL(`${repository}/resolve/${at}/${encodePath(under)}`, hubEndpoint());
+  const base = new URL(`${repository}/resolve/${encodeURIComponent(revision)}/${encodePath(under)}`, hubEndpoint());
   return { ...remoteFolder(base, signal), label: `hf:${repository}${under && `/${under.slice(0, -1)}`}`, list };
 }
 
@@ -67,6 +78,8 @@ export async function locateOnHub(source: string, signal?: AbortSignal): Promise
       `${quote(source)} is not in the Hugging Face cache, and HF_HUB_OFFLINE or TRANSFORMERS_OFFLINE is set`,
     );
   }
-  if (!snapshot || !file) return { folder: hubFolder(repository, revision, under, signal), file: path };
+  if (!snapshot || !file) {
+    return { folder: hubFolder(repository, await pinned(repository, revision, signal), under, signal), file: path };
+  }
   return { folder: completed(snapshot, hubFolder(repository, snapshot.commit, under, signal)), file };
 }
