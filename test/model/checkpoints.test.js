@@ -80,6 +80,15 @@ test('a missing or broken tokenizer is refused', async () => {
   await expectRefusal(Buffer.from(renamed, 'latin1'), {}, "got 'llama-new'");
 });
 
+test.each([0, -1, undefined])('a tokenizer that cuts text into pieces of length %s is refused', async (length) => {
+  const folder = copyOf(asCheckpoint('llama3'));
+  editJson(join(folder, 'tokenizer.json'), (json) => ({
+    ...json,
+    pre_tokenizer: { type: 'Sequence', pretokenizers: [json.pre_tokenizer, { type: 'FixedLength', length }] },
+  }));
+  await expectRefusal(folder, {}, 'length of a FixedLength pre-tokenizer must be a positive integer');
+});
+
 test('configs of transformers 4, harmless settings and stored frequencies give the same model', async () => {
   const { rope_theta, ...rope_scaling } = JSON.parse(readFileSync(modelPath('llama3/config.json'))).rope_parameters;
   const older = {

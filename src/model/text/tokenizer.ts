@@ -2,7 +2,7 @@
 
 import type { Checkpoint } from '../../checkpoint/containers/open.js';
 import { CheckpointError, quote } from '../../checkpoint/error.js';
-import type { JsonObject } from '../../checkpoint/json.js';
+import { isObject, type JsonObject } from '../../checkpoint/json.js';
 import type { Settings } from '../../checkpoint/models/settings.js';
 import { describeGgufTokenizer, type TokenizerDescription } from './vocabulary.js';
 
@@ -48,6 +48,15 @@ function checkMerges({ model }: JsonObject, isToken: (token: string) => boolean)
   }
 }
 
+/** The library would cut a text into pieces of no length until memory ran out. */
+function checkPreTokenizer(step: unknown): void {
+  if (!isObject(step)) return;
+  if (Array.isArray(step.pretokenizers)) step.pretokenizers.forEach(checkPreTokenizer);
+  if (step.type === 'FixedLength' && !(Number.isInteger(step.length) && Number(step.length) > 0)) {
+    throw new Error(`the length of a FixedLength pre-tokenizer must be a positive integer, got ${quote(step.length)}`);
+  }
+}
+
 export async function readTokenizer(checkpoint: Checkpoint, settings: Settings): Promise<Tokenizer> {
   const { json, start, stops } = await describeTokenizer(checkpoint, settings);
   const library = await import('@huggingface/tokenizers');
@@ -62,6 +71,7 @@ export async function readTokenizer(checkpoint: Checkpoint, settings: Settings):
       });
     }
   }
+  guarded(() => checkPreTokenizer(json.pre_tokenizer));
   const inner = guarded(() => new library.Tokenizer(json, { clean_up_tokenization_spaces: false }));
   if (!checkpoint.metadata) guarded(() => checkMerges(json, (token) => inner.token_to_id(token) !== undefined));
   // An output layer is often padded with rows that stand for no token.
