@@ -33,7 +33,8 @@ describe.each([true, false])('isolated: %s', (isolated) => {
     for (const y of results) expectSameBits(y, results[0].subarray(0, y.length));
     expect(info).toMatchObject({ backend: 'wasm', isa: 'simd128-relaxed', threads: isolated ? 3 : 1 });
     expect(info.fallbackReason).toBe(isolated ? undefined : 'threads need a cross-origin isolated page');
-    expect(page.workers().length).toBe(isolated ? 3 : 0);
+    // The async call starts the third worker, and may end before it is running.
+    await expect.poll(() => page.workers().length, { timeout: 30_000 }).toBe(isolated ? 3 : 0);
     expect(page.errors).toEqual([]);
   });
 
