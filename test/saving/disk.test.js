@@ -5,12 +5,14 @@ import {
   mkdirSync,
   readdirSync,
   readFileSync,
+  renameSync,
   statSync,
   symlinkSync,
   utimesSync,
   writeFileSync,
 } from 'node:fs';
 import { join } from 'node:path';
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import { pathToFileURL } from 'node:url';
 import { describe, expect, test } from 'vitest';
 import { saveFile } from '../../dist/checkpoint/saving/output.js';
@@ -162,6 +164,26 @@ test('saves to one path at the same time leave one of them whole', async () => {
   await Promise.all([narrow, wide, narrow, wide].map((layer) => saveFFN(layer, path)));
   expect([4, 8]).toContain((await loadFFN(path)).dModel);
   expect(readdirSync(folder)).toHaveLength(1);
+});
+
+test.runIf(isPosix)('a file that is replaced while it is being opened is read whole', async () => {
+  const { folder, path } = await earlierSave();
+  const files = [await serializeFFN(wide), await serializeFFN(narrow)];
+  let reading = true;
+  async function keepReplacing() {
+    for (let turn = 0; reading; turn++) {
+      writeFileSync(join(folder, 'next'), files[turn % 2]);
+      renameSync(join(folder, 'next'), path);
+      await nextTurn();
+    }
+  }
+  const replacing = keepReplacing();
+  try {
+    for (let round = 0; round < 20; round++) expect(files).toContainEqual(await serializeFFN(await loadFFN(path)));
+  } finally {
+    reading = false;
+    await replacing;
+  }
 });
 
 test.each([

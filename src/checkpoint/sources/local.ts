@@ -54,7 +54,8 @@ function localFolder(directory: string): Folder {
       const handle = await ifPresent(path, open(path));
       if (!handle) return undefined;
       handles.push(handle);
-      return fileSource(path, handle, status.size);
+      // A save may have put another file at the path since `status` was taken.
+      return fileSource(path, handle, (await handle.stat()).size);
     },
     list: async () => (await ifPresent(directory, readdir(directory))) ?? [],
     async close() {
