@@ -8,7 +8,7 @@ import { randomValues, randomWeights } from '../support/random.js';
 import { referenceForward } from '../support/reference.js';
 import { referenceBackward } from '../support/reference-gradients.js';
 import { ggmlInt8 } from '../support/rounding.js';
-import { useChromium } from './session.js';
+import { expectWorkers, useChromium } from './session.js';
 
 const { blankPage } = useChromium();
 
@@ -33,8 +33,7 @@ describe.each([true, false])('isolated: %s', (isolated) => {
     for (const y of results) expectSameBits(y, results[0].subarray(0, y.length));
     expect(info).toMatchObject({ backend: 'wasm', isa: 'simd128-relaxed', threads: isolated ? 3 : 1 });
     expect(info.fallbackReason).toBe(isolated ? undefined : 'threads need a cross-origin isolated page');
-    // The async call starts the third worker, and may end before it is running.
-    await expect.poll(() => page.workers().length, { timeout: 30_000 }).toBe(isolated ? 3 : 0);
+    await expectWorkers(page, isolated ? 3 : 0);
     expect(page.errors).toEqual([]);
   });
 

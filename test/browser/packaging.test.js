@@ -10,7 +10,7 @@ import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
 import { createFFN, serializeFFN } from '../../dist/index.js';
 import { fromRoot, outputOf, spawn, temporaryFolder } from '../support/process.js';
 import { ISOLATION } from './chromium.js';
-import { site, useChromium } from './session.js';
+import { expectWorkers, site, useChromium } from './session.js';
 
 const MOST_BYTES = 60_000;
 
@@ -40,7 +40,7 @@ async function expectAppWorks(url, threads) {
   const page = await visit(url);
   await page.waitForFunction(() => globalThis.result !== undefined);
   expect(await page.evaluate(() => globalThis.result)).toEqual({ threads, learnt: true, loaded: 24 });
-  expect(page.workers().length).toBe(threads > 1 ? threads : 0);
+  await expectWorkers(page, threads > 1 ? threads : 0);
   // The loader looks for a config.json beside the file.
   expect(page.errors.filter((text) => !text.includes('404'))).toEqual([]);
 }
@@ -116,6 +116,6 @@ test(`a page that runs a layer and its gradients downloads at most ${MOST_BYTES}
   for (const url of page.requests.filter((each) => each.startsWith('http'))) {
     bytes += gzipSync(await (await fetch(url)).arrayBuffer()).length;
   }
-  expect(page.workers().length).toBe(2);
+  await expectWorkers(page, 2);
   expect(bytes).toBeLessThanOrEqual(MOST_BYTES);
 });

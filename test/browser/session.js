@@ -1,6 +1,6 @@
 // One Chromium for a file of tests, with sites and pages that last for one test.
 
-import { afterAll, beforeAll, onTestFinished } from 'vitest';
+import { afterAll, beforeAll, expect, onTestFinished } from 'vitest';
 import { fromRoot } from '../support/process.js';
 import { launchChromium, openPage, serveFolder } from './chromium.js';
 
@@ -9,6 +9,9 @@ export async function site(folder, options) {
   onTestFinished(close);
   return url;
 }
+
+/** An async call starts one more worker, and may end before that one is running. */
+export const expectWorkers = (page, count) => expect.poll(() => page.workers().length, { timeout: 30_000 }).toBe(count);
 
 export function useChromium(args) {
   let browser;
