@@ -4,6 +4,7 @@ import type { Checkpoint } from '../../checkpoint/containers/open.js';
 import { CheckpointError, quote } from '../../checkpoint/error.js';
 import { isObject, type JsonObject } from '../../checkpoint/json.js';
 import type { Settings } from '../../checkpoint/models/settings.js';
+import { checkNumber, required } from '../../layers/check.js';
 import { describeGgufTokenizer, type TokenizerDescription } from './vocabulary.js';
 
 /** The library's messages quote the file, at any length. */
@@ -52,9 +53,9 @@ function checkMerges({ model }: JsonObject, isToken: (token: string) => boolean)
 function checkPreTokenizer(step: unknown): void {
   if (!isObject(step)) return;
   if (Array.isArray(step.pretokenizers)) step.pretokenizers.forEach(checkPreTokenizer);
-  if (step.type === 'FixedLength' && !(Number.isInteger(step.length) && Number(step.length) > 0)) {
-    throw new Error(`the length of a FixedLength pre-tokenizer must be a positive integer, got ${quote(step.length)}`);
-  }
+  if (step.type !== 'FixedLength') return;
+  const name = 'the length of a FixedLength pre-tokenizer';
+  checkNumber(name, required(step.length), 'a positive integer', (n) => Number.isInteger(n) && n > 0);
 }
 
 export async function readTokenizer(checkpoint: Checkpoint, settings: Settings): Promise<Tokenizer> {
